@@ -1,0 +1,91 @@
+/* gg cpu: base's answers at the speed of the machine, on the instructions found at run time.
+ *
+ * Every function runs on the calling thread and needs no set-up. A count of zero or less does
+ * nothing. dst may be src where both have one width; no other overlap is allowed. A typed pointer
+ * needs its type's alignment, and a void pointer none. */
+#ifndef GG_CPU_H
+#define GG_CPU_H
+
+#include <gg/base.h>
+
+#if defined(_WIN32) && defined(GG_CPU_BUILD)
+#define GG_CPU_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define GG_CPU_API __attribute__((visibility("default")))
+#else
+#define GG_CPU_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The instruction set in use: "scalar", "sse2", "avx2", "avx512", "neon" or "sve". */
+GG_CPU_API const char *gg_cpu_isa(void);
+/* What this CPU and OS can run, best first from index 0. NULL past the end. */
+GG_CPU_API const char *gg_cpu_available_isa(int64_t index);
+/* For the whole process. GG_ERROR_ARGUMENT unless the name is an available one. */
+GG_CPU_API gg_status gg_cpu_set_isa(const char *name);
+
+GG_CPU_API void gg_cpu_fp32_to_fp16(const float *src, gg_fp16_t *dst, int64_t n);
+GG_CPU_API void gg_cpu_fp16_to_fp32(const gg_fp16_t *src, float *dst, int64_t n);
+GG_CPU_API void gg_cpu_fp32_to_bf16(const float *src, gg_bf16_t *dst, int64_t n);
+GG_CPU_API void gg_cpu_bf16_to_fp32(const gg_bf16_t *src, float *dst, int64_t n);
+
+/* The same bits and statuses as gg_cast. */
+GG_CPU_API gg_status gg_cpu_cast(const void *src, gg_type from, void *dst, gg_type to,
+                                 gg_overflow mode, int64_t n);
+
+/* Row i of dst, which is dense, becomes row ids[i] of the table, whose rows lie row_bytes apart. */
+GG_CPU_API gg_status gg_cpu_get_rows(const void *table, gg_type from, int64_t rows, int64_t cols,
+                                     int64_t row_bytes, const int64_t *ids, void *dst, gg_type to,
+                                     int64_t n_ids);
+
+GG_CPU_API void gg_cpu_gelu_f32(const float *src, float *dst, int64_t n);
+GG_CPU_API void gg_cpu_gelu_erf_f32(const float *src, float *dst, int64_t n);
+GG_CPU_API void gg_cpu_gelu_quick_f32(const float *src, float *dst, int64_t n);
+GG_CPU_API void gg_cpu_silu_f32(const float *src, float *dst, int64_t n);
+GG_CPU_API void gg_cpu_gelu_table_f32(const float *src, float *dst, int64_t n);
+
+/* dst = value */
+GG_CPU_API void gg_cpu_vec_set_f32(float *dst, float value, int64_t n);
+/* z = x + y */
+GG_CPU_API void gg_cpu_vec_add_f32(const float *x, const float *y, float *z, int64_t n);
+/* z = x + value */
+GG_CPU_API void gg_cpu_vec_add1_f32(const float *x, float *z, float value, int64_t n);
+/* y += x */
+GG_CPU_API void gg_cpu_vec_acc_f32(const float *x, float *y, int64_t n);
+/* y += value */
+GG_CPU_API void gg_cpu_vec_acc1_f32(float *y, float value, int64_t n);
+/* z = x * y */
+GG_CPU_API void gg_cpu_vec_mul_f32(const float *x, const float *y, float *z, int64_t n);
+
+/* The functions below take dense matrices of GG_TYPE_F32, GG_TYPE_F16 or GG_TYPE_BF16. */
+
+typedef enum gg_weight_layout {
+    GG_WEIGHT_NK = 0, /* n rows of k, as in torch.nn.Linear */
+    GG_WEIGHT_KN = 1  /* k rows of n, as in GPT-2 */
+} gg_weight_layout;
+
+/* y (m, n) = x (m, k) times the weight, plus the bias (n), which may be NULL. y overlaps nothing. */
+GG_CPU_API gg_status gg_cpu_linear(const float *x, const void *weight, gg_type weight_type,
+                                   gg_weight_layout layout, const void *bias, gg_type bias_type,
+                                   float *y, int64_t m, int64_t n, int64_t k);
+
+/* Each row's softmax of scale * src. If causal, row i sees cols - rows + i + 1 columns. */
+GG_CPU_API gg_status gg_cpu_softmax(const void *src, void *dst, gg_type type, float scale,
+                                    int causal, int64_t rows, int64_t cols);
+
+/* weight and bias have cols values of weight_type, and each may be NULL. */
+GG_CPU_API gg_status gg_cpu_layer_norm(const void *src, const void *weight, const void *bias,
+                                       gg_type weight_type, void *dst, gg_type type, float eps,
+                                       int64_t rows, int64_t cols);
+GG_CPU_API gg_status gg_cpu_rms_norm(const void *src, const void *weight, gg_type weight_type,
+                                     void *dst, gg_type type, float eps, int64_t rows,
+                                     int64_t cols);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
