@@ -1,0 +1,145 @@
+# A NumPy scalar is also a buffer, so its overloads overlap the arrays'. The first match is right.
+# mypy: disable-error-code="overload-overlap"
+
+from typing import Any, Literal, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import Buffer
+
+from gg import Quantized
+from gg._stub_types import ArrayInput, Element, FloatType, Input, Number, Out
+
+# The backend has its own four conversions, with base's signatures.
+from gg.base import bf16_to_fp32 as bf16_to_fp32
+from gg.base import fp16_to_fp32 as fp16_to_fp32
+from gg.base import fp32_to_bf16 as fp32_to_bf16
+from gg.base import fp32_to_fp16 as fp32_to_fp16
+
+_Overflow: TypeAlias = Literal["ieee", "saturate", "raise"]
+
+@overload
+def cast(
+    x: Number | np.generic, /, dtype: FloatType, *, out: None = None, overflow: _Overflow = "ieee"
+) -> Any: ...
+@overload
+def cast(
+    x: ArrayInput | Quantized,
+    /,
+    dtype: type[Element] | np.dtype[Element],
+    *,
+    out: None = None,
+    overflow: _Overflow = "ieee",
+) -> NDArray[Element]: ...
+@overload
+def cast(
+    x: ArrayInput | Quantized,
+    /,
+    dtype: FloatType,
+    *,
+    out: None = None,
+    overflow: _Overflow = "ieee",
+) -> NDArray[Any]: ...
+@overload
+def cast(
+    x: Input | Quantized, /, dtype: FloatType, *, out: Out, overflow: _Overflow = "ieee"
+) -> Out: ...
+@overload
+def get_rows(
+    table: ArrayInput | Quantized, ids: Input, /, dtype: FloatType = "float32", *, out: None = None
+) -> NDArray[Any]: ...
+@overload
+def get_rows(
+    table: ArrayInput | Quantized, ids: Input, /, dtype: FloatType = "float32", *, out: Out
+) -> Out: ...
+def vec_set(out: Out, /, value: Number | np.generic) -> Out: ...
+@overload
+def add(a: Number | np.generic, b: Number | np.generic, /, *, out: None = None) -> Any: ...
+@overload
+def add(a: NDArray[Element], b: Input, /, *, out: None = None) -> NDArray[Element]: ...
+@overload
+def add(a: Input, b: Input, /, *, out: None = None) -> NDArray[Any]: ...
+@overload
+def add(a: Input, b: Input, /, *, out: Out) -> Out: ...
+
+mul = add
+
+@overload
+def gelu(x: Element, /, *, out: None = None) -> Element: ...
+@overload
+def gelu(x: float, /, *, out: None = None) -> np.float32: ...
+@overload
+def gelu(x: NDArray[Element], /, *, out: None = None) -> NDArray[Element]: ...
+@overload
+def gelu(x: ArrayInput, /, *, out: None = None) -> NDArray[Any]: ...
+@overload
+def gelu(x: Input, /, *, out: Out) -> Out: ...
+
+gelu_erf = gelu
+gelu_quick = gelu
+silu = gelu
+
+@overload
+def gelu_table(x: Number, /, *, out: None = None) -> np.float32: ...
+@overload
+def gelu_table(x: ArrayInput, /, *, out: None = None) -> NDArray[np.float32]: ...
+@overload
+def gelu_table(x: Input, /, *, out: Out) -> Out: ...
+@overload
+def linear(
+    x: ArrayInput, weight: ArrayInput, /, bias: ArrayInput | None = None, *, out: None = None
+) -> NDArray[np.float32]: ...
+@overload
+def linear(
+    x: ArrayInput, weight: ArrayInput, /, bias: ArrayInput | None = None, *, out: Out
+) -> Out: ...
+@overload
+def softmax(
+    x: ArrayInput, /, *, out: None = None, scale: Number = 1.0, causal: bool = False
+) -> NDArray[Any]: ...
+@overload
+def softmax(x: ArrayInput, /, *, out: Out, scale: Number = 1.0, causal: bool = False) -> Out: ...
+@overload
+def layer_norm(
+    x: ArrayInput,
+    /,
+    weight: ArrayInput | None = None,
+    bias: ArrayInput | None = None,
+    *,
+    out: None = None,
+    eps: Number = 1e-5,
+) -> NDArray[Any]: ...
+@overload
+def layer_norm(
+    x: ArrayInput,
+    /,
+    weight: ArrayInput | None = None,
+    bias: ArrayInput | None = None,
+    *,
+    out: Out,
+    eps: Number = 1e-5,
+) -> Out: ...
+@overload
+def rms_norm(
+    x: ArrayInput, /, weight: ArrayInput | None = None, *, out: None = None, eps: Number = 1e-5
+) -> NDArray[Any]: ...
+@overload
+def rms_norm(
+    x: ArrayInput, /, weight: ArrayInput | None = None, *, out: Out, eps: Number = 1e-5
+) -> Out: ...
+def isa() -> str: ...
+def available_isas() -> list[str]: ...
+def set_isa(name: str) -> None: ...
+def num_threads() -> int: ...
+def set_num_threads(n: int) -> None: ...
+def release_memory() -> None: ...
+def _cast_bytes(
+    src: Buffer | NDArray[Any],
+    src_dtype: str,
+    dst: Buffer | NDArray[Any],
+    dst_dtype: str,
+    saturate: bool,
+) -> tuple[int, int, int, float]: ...
+def _last_cache_bytes() -> int: ...
+def _lanes() -> int: ...
+def _kept_bytes() -> int: ...
