@@ -1,0 +1,131 @@
+"""`gg convert`: change the float type of a safetensors file or a model folder."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from gg.checkpoint._report import Report
+
+HELP = "convert a safetensors file or a model folder to float32, fp16 or bf16"
+
+_WORST_SHOWN = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("src", metavar="SRC", help="a safetensors file or a model folder")
+    parser.add_argument("dst", metavar="DST", help="the file or folder to make")
+    parser.add_argument("--dtype", required=True, help="float32, fp16 or bf16")
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="leave the tensors that match as they are, as in --keep '*norm*'; may be repeated",
+    )
+    parser.add_argument(
+        "--overflow",
+        choices=("raise", "saturate", "ieee"),
+        default="raise",
+        help="for a value too large for the type: stop (the default), clamp it, or write infinity",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace DST if it exists")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    from gg.checkpoint._convert import Conversion
+    from gg.checkpoint._messages import quoted
+
+    conversion = Conversion(
+        args.src, args.dst, args.dtype, args.keep, args.overflow, args.overwrite
+    )
+    with _unwind_when_terminated(), _progress_bar(conversion.source_bytes) as advance:
+        report = conversion.run(advance)
+    for pattern in report["unmatched_keep"]:
+        print(f"gg convert: warning: --keep {quoted(pattern)} matches no tensor", file=sys.stderr)
+    print(json.dumps(report, indent=2) if args.json else "\n".join(_describe(report, args.dst)))
+    return 0
+
+
+@contextmanager
+def _unwind_when_terminated() -> Iterator[None]:
+    """Let `kill` and a closed terminal remove the partial result, as Ctrl-C does."""
+
+    def unwind(number: int, frame: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    with ExitStack() as handlers:
+        if threading.current_thread() is threading.main_thread():
+            for name in ("SIGTERM", "SIGHUP"):
+                number = getattr(signal, name, None)
+                if number and signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+                    handlers.callback(signal.signal, number, signal.signal(number, unwind))
+        yield
+
+
+@contextmanager
+def _progress_bar(total_bytes: int) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda nbytes: None
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=total_bytes)
+        yield lambda nbytes: bar.advance(task, nbytes)
+
+
+def _describe(report: Report, destination: str) -> Iterator[str]:
+    from gg.checkpoint._messages import counted, printable, readable_size, some_of
+    from gg.checkpoint._table import table_lines
+
+    yield (
+        f"Wrote {printable(destination)}: {counted(report['tensors_cast'], 'tensor')} cast to "
+        f"{report['dtype']}, {report['tensors_copied']:,} copied, "
+        f"{readable_size(report['source_bytes'])} -> {readable_size(report['result_bytes'])}"
+    )
+    if report["left_out"]:
+        yield f"Left out: {some_of(report['left_out'], shown=20)}"
+    if not report["changed"]:
+        yield "No value changed."
+        return
+
+    # One of the two is always zero.
+    too_large = "overflowed" if report["overflowed"] else "saturated"
+    yield (
+        f"{report['changed']:,} of {counted(report['values'], 'value')} changed "
+        f"({100 * report['changed'] / report['values']:.3g}%): "
+        f"{report['flushed']:,} flushed to zero, "
+        f"{report['overflowed'] + report['saturated']:,} {too_large}"
+    )
+    yield ""
+    yield from table_lines(
+        ("worst tensors", "changed", "flushed", too_large, "largest error"),
+        "<>>>>",
+        [
+            (
+                loss["name"],
+                f"{loss['changed']:,}",
+                f"{loss['flushed']:,}",
+                f"{loss['overflowed'] + loss['saturated']:,}",
+                f"{loss['largest_error']:.3g}",
+            )
+            for loss in report["worst_tensors"][:_WORST_SHOWN]
+        ],
+    )

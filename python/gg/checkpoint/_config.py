@@ -1,0 +1,33 @@
+"""config.json, as far as a conversion touches it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gg.checkpoint._files import read_json_file
+from gg.checkpoint._quantization import refuse_quantized_config
+
+NAME = "config.json"
+# transformers 4 reads the first, and 5 the second.
+_DTYPE_KEYS = ("torch_dtype", "dtype")
+_FLOAT_NAMES = ("float64", "float32", "float16", "bfloat16")
+
+
+def converted_config(path: Path, dtype: str) -> dict[str, Any]:
+    """The configuration at `path`, saying that the model and its parts are of `dtype`."""
+    # transformers takes the last of two equal keys, and published files have them.
+    config = read_json_file(path, "the configuration", unique_keys=False)
+    for part in _parts(config):
+        refuse_quantized_config(path, part)
+        part.update({key: dtype for key in _DTYPE_KEYS if part.get(key) in _FLOAT_NAMES})
+    present = [key for key in _DTYPE_KEYS if key in config]
+    return config | dict.fromkeys(present or _DTYPE_KEYS, dtype)
+
+
+def _parts(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A configuration and those of its sub-models, such as text_config and vision_config."""
+    yield config
+    for key, value in config.items():
+        is_model = isinstance(value, dict) and (key.endswith("_config") or "model_type" in value)
+        if is_model and key != "transformers.js_config":  # its dtype picks an ONNX file
+            yield from _parts(value)

@@ -1,0 +1,150 @@
+"""The GGUF header, versions 2 and 3: typed metadata, then a table of tensors."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from gg.checkpoint import _limits
+from gg.checkpoint._gguf_types import storage_type
+from gg.checkpoint._header import (
+    FileBytes,
+    Header,
+    TensorEntry,
+    check_dimension_count,
+    check_placement,
+    count_values,
+)
+from gg.checkpoint._messages import FormatError, check_limit, cut_off, quoted
+
+MAGIC = b"GGUF"
+_VERSIONS = (2, 3)
+_DEFAULT_ALIGNMENT = 32
+
+# Metadata value types: two composite ones, and the struct code of each of the others.
+_STRING, _ARRAY = 8, 9
+_NUMBER_CODES = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+
+
+class _Reader:
+    """A position in the header. No read passes the end of the file or a limit."""
+
+    def __init__(self, data: FileBytes, byte_order: Literal["little", "big"]) -> None:
+        self.position = len(MAGIC)
+        self._data = data
+        self._order = "<" if byte_order == "little" else ">"
+        self._end = min(len(data), _limits.MAX_HEADER_BYTES)
+        self._array_values = 0
+
+    def _overrun(self, needed: int) -> FormatError:
+        check_limit("bytes in the header", needed, _limits.MAX_HEADER_BYTES)
+        return cut_off(f"its header reaches byte {needed:,}, but it has {len(self._data):,} bytes")
+
+    def numbers(self, code: str, count: int) -> tuple[Any, ...]:
+        start = self.position
+        self.position += count * struct.calcsize(self._order + code)
+        if self.position > self._end:
+            raise self._overrun(self.position)
+        return struct.unpack_from(f"{self._order}{count}{code}", self._data, start)
+
+    def u32(self) -> int:
+        return int(self.numbers("I", 1)[0])
+
+    def u64(self) -> int:
+        return int(self.numbers("Q", 1)[0])
+
+    def strings(self, count: int) -> list[str]:
+        # A vocabulary spends all of its time in this loop, hence the local names.
+        data, end, position = self._data, self._end, self.position
+        read_length = struct.Struct(self._order + "Q").unpack_from
+        strings = []
+        for _ in range(count):
+            start = position + 8
+            position = start + read_length(data, position)[0] if start <= end else start
+            if position > end:
+                raise self._overrun(position)
+            # Some vocabularies hold fragments of characters; this keeps their bytes.
+            strings.append(data[start:position].decode("utf-8", "surrogateescape"))
+        self.position = position
+        return strings
+
+    def string(self) -> str:
+        return self.strings(1)[0]
+
+    def values(self, key: str, value_type: int, count: int, depth: int = 0) -> list[Any]:
+        if value_type == _STRING:
+            return self.strings(count)
+        if value_type == _ARRAY:
+            return [self._array(key, depth + 1) for _ in range(count)]
+        if value_type not in _NUMBER_CODES:
+            raise FormatError(f"metadata {quoted(key)} has the unknown value type {value_type}")
+        return list(self.numbers(_NUMBER_CODES[value_type], count))
+
+    def _array(self, key: str, depth: int) -> list[Any]:
+        check_limit("levels of nesting in the header", depth, _limits.MAX_NESTING)
+        value_type, count = self.u32(), self.u64()
+        self._array_values += count
+        check_limit("values in the header", self._array_values, _limits.MAX_HEADER_VALUES)
+        return self.values(key, value_type, count, depth)
+
+
+def parse_header(data: FileBytes) -> Header:
+    """Read the header of a whole file that starts with MAGIC, and check it against its size."""
+    # The format has no flag for byte order, but the version is a small number.
+    byte_order: Literal["little", "big"] = "big" if data[4:6] == b"\0\0" else "little"
+    reader = _Reader(data, byte_order)
+    version = reader.u32()
+    if version not in _VERSIONS:
+        raise FormatError(f"it is GGUF version {version}; gg reads versions 2 and 3")
+    tensor_count, key_count = reader.u64(), reader.u64()
+    check_limit("tensors", tensor_count, _limits.MAX_TENSORS)
+    check_limit("metadata keys", key_count, _limits.MAX_METADATA_KEYS)
+
+    metadata = _read_metadata(reader, key_count)
+    alignment = _alignment(metadata)
+    table = _read_tensor_table(reader, tensor_count, alignment)
+    data_start = reader.position + -reader.position % alignment
+    tensors = [tensor._replace(offset=data_start + tensor.offset) for tensor in table]
+    check_placement(tensors, len(data))
+    return Header("gguf", metadata, tensors, byte_order)
+
+
+def _read_metadata(reader: _Reader, count: int) -> dict[str, Any]:
+    metadata: dict[str, Any] = {}
+    for _ in range(count):
+        key = reader.string()
+        if key in metadata:
+            raise FormatError(f"the key {quoted(key)} appears twice")
+        (metadata[key],) = reader.values(key, reader.u32(), 1)
+    return metadata
+
+
+def _alignment(metadata: Mapping[str, Any]) -> int:
+    alignment = metadata.get("general.alignment", _DEFAULT_ALIGNMENT)
+    if type(alignment) is not int or alignment <= 0 or alignment & (alignment - 1):
+        raise FormatError("general.alignment is not a power of two")
+    return alignment
+
+
+def _read_tensor_table(reader: _Reader, count: int, alignment: int) -> list[TensorEntry]:
+    """The entries, with offsets that still count from the data's start."""
+    table: dict[str, TensorEntry] = {}
+    for _ in range(count):
+        name, dimensions = reader.string(), reader.u32()
+        if name in table:
+            raise FormatError(f"tensor {quoted(name)} appears twice")
+        check_dimension_count(name, dimensions)
+        shape = reader.numbers("Q", dimensions)[::-1]  # ggml lists the fastest axis first
+        storage, offset = storage_type(reader.u32()), reader.u64()
+        values = count_values(name, shape)
+        if (shape[-1] if shape else 1) % storage.block_values:
+            raise FormatError(
+                f"the shape of tensor {quoted(name)} disagrees with its type: the rows of "
+                f"{list(shape)} are not whole {storage.name} blocks of {storage.block_values}"
+            )
+        if offset % alignment:
+            raise FormatError(
+                f"the offset of tensor {quoted(name)}, {offset:,}, is not a multiple of the "
+                f"alignment, {alignment:,}"
+            )
+        table[name] = TensorEntry(name, storage, shape, offset, storage.bytes_of(values))
+    return list(table.values())

@@ -1,0 +1,77 @@
+"""What a header says, in the same terms for every format, and the checks that they share."""
+
+import math
+import mmap
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from gg.checkpoint import _limits
+from gg.checkpoint._messages import FormatError, check_limit, cut_off, quoted
+
+FileBytes = bytes | mmap.mmap
+
+
+class StorageType(NamedTuple):
+    """How values are stored: `block_values` of them in every `block_bytes` bytes."""
+
+    name: str  # as the file's format spells it
+    block_bytes: int = 0  # 0 for a type that we have never heard of
+    dtype: str | None = None  # in NumPy or ml_dtypes, if either has the type
+    block_values: int = 1
+
+    @property
+    def is_known(self) -> bool:
+        return self.block_bytes > 0
+
+    def bytes_of(self, values: int) -> int:
+        return values // self.block_values * self.block_bytes
+
+
+class TensorEntry(NamedTuple):
+    name: str
+    type: StorageType
+    shape: tuple[int, ...]  # in NumPy's order, counting values
+    offset: int  # from the start of the file
+    nbytes: int  # 0 where the format leaves it to the type and the type is unknown
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Header(NamedTuple):
+    format: Literal["safetensors", "gguf"]
+    metadata: dict[str, Any]
+    tensors: list[TensorEntry]
+    byte_order: Literal["little", "big"] = "little"
+
+
+def check_dimension_count(name: str, count: int) -> None:
+    if count > _limits.MAX_DIMENSIONS:
+        check_limit(f"dimensions in tensor {quoted(name)}", count, _limits.MAX_DIMENSIONS)
+
+
+def count_values(name: str, shape: Sequence[int]) -> int:
+    """The number of values in a shape, if an array can have that shape."""
+    check_dimension_count(name, len(shape))
+    if math.prod(filter(None, shape)) > _limits.MAX_TENSOR_VALUES:
+        raise FormatError(f"tensor {quoted(name)} has the impossible shape {list(shape)}")
+    return math.prod(shape)
+
+
+def in_file_order(tensors: Iterable[TensorEntry]) -> list[TensorEntry]:
+    return sorted(tensors, key=lambda tensor: (tensor.offset, tensor.nbytes))
+
+
+def check_placement(tensors: Iterable[TensorEntry], file_size: int) -> None:
+    """Refuse tensors that share bytes or reach past the end of the file."""
+    end, last_name = 0, ""
+    for tensor in in_file_order(tensors):
+        if tensor.nbytes and tensor.offset < end:
+            raise FormatError(f"tensors {quoted(last_name)} and {quoted(tensor.name)} overlap")
+        if tensor.offset + tensor.nbytes > end:
+            end, last_name = tensor.offset + tensor.nbytes, tensor.name
+    if end > file_size:
+        raise cut_off(
+            f"tensor {quoted(last_name)} ends at byte {end:,}, outside its {file_size:,} bytes"
+        )

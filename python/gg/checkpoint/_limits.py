@@ -1,0 +1,13 @@
+"""What a file may ask of us. Each limit is checked before the memory that it guards is taken."""
+
+# A header, a shard index or a config.json. The safetensors library stops at the same size.
+MAX_HEADER_BYTES = 100_000_000
+MAX_HEADER_VALUES = 5_000_000
+MAX_NESTING = 32
+MAX_METADATA_KEYS = 65_536
+MAX_TENSORS = 500_000
+MAX_SHARDS = 10_000
+# NumPy 1.26 holds no more.
+MAX_DIMENSIONS = 32
+# Empty axes count as 1, because NumPy refuses a shape such as (0, 2**63) too.
+MAX_TENSOR_VALUES = 2**56
