@@ -96,13 +96,12 @@ class Plan:
         if folder.name.startswith(".") or leads_up:
             self.left_out.append(place)
             return
-        names = sorted(os.listdir(folder))
-        candidates = safetensors_candidates(names)
+        candidates = safetensors_candidates(sorted(os.listdir(folder)))
         if any(place in path.parents for path in self.tensor_files):  # an index put shards here
             self._add_folder(folder, None, above)
         elif len(candidates) == 1:
             self._add_folder(folder, read_weights(folder / candidates[0]), above)
-        elif any(map(is_weight_file, names)):  # another export of the model, such as onnx/
+        elif candidates or _is_another_export(folder):
             self.left_out.append(place)
         else:
             self._add_folder(folder, None, above)
@@ -151,6 +150,12 @@ class Plan:
 
 def _alignment(storage: StorageType) -> int:
     return storage.block_bytes if storage.dtype else 1
+
+
+def _is_another_export(folder: Path) -> bool:
+    """Whether a folder, such as onnx/ or coreml/, holds weights and none of them safetensors."""
+    weights = [name for _, _, names in os.walk(folder) for name in names if is_weight_file(name)]
+    return bool(weights) and not any(name.endswith(".safetensors") for name in weights)
 
 
 def _is_side_file(path: Path) -> bool:
