@@ -1,0 +1,54 @@
+"""The `gg` command. Each subcommand is a module with HELP, add_arguments and run."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import gg
+from gg._cli import bench, convert, info, inspect
+
+_COMMANDS = {"bench": bench, "info": info, "convert": convert, "inspect": inspect}
+
+# What a shell reports for a process that the signal ended.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gg", description="Fast, exact CPU kernels for low-precision arrays."
+    )
+    parser.add_argument("--version", action="version", version=f"gg {gg.__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.HELP, description=module.HELP))
+    return parser
+
+
+def _one_line(error: BaseException) -> str:
+    """The message with control characters spelled out, since it may quote a file."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one subcommand and return the exit status."""
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        status: int = _COMMANDS[args.command].run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # As in `gg inspect model | head`. Python flushes stdout once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except (ValueError, OverflowError, OSError, ImportError) as error:
+        print(f"gg {args.command}: {_one_line(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"gg {args.command}: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    return status

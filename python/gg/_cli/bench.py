@@ -1,0 +1,104 @@
+"""`gg bench`: check each kernel on this CPU, and time it beside NumPy and base."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from gg._cli.bench_cases import Case
+
+HELP = "check each kernel on this CPU, and time it beside NumPy and gg.base"
+
+_RIVALS = {"numpy": "NumPy", "base": "gg.base"}
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
+    return int(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rounds", type=positive_integer, default=15, help="interleaved rounds (default: 15)"
+    )
+
+
+def _is_right(case: "Case") -> bool:
+    from gg._cli.formulas import largest_error
+
+    for statement in case.statements.values():
+        case.out.fill(float("nan"))
+        statement.run()
+        if largest_error(case.out, case.expected) > case.tolerance:
+            return False
+    return True
+
+
+def _timing_cells(case: "Case", rounds: int) -> list[str]:
+    from gg._timing import format_figure, format_seconds, measure, speedup, spread
+
+    seconds = measure(case.statements, rounds, turn_seconds=0.005)
+    cells = [format_seconds(spread(seconds["cpu"]).median)]
+    for rival in _RIVALS:
+        if rival in seconds:
+            ratio = speedup(seconds["cpu"], seconds[rival]).median
+            cells += [format_seconds(spread(seconds[rival]).median), f"{format_figure(ratio)}x"]
+        else:
+            cells += ["", ""]
+    return cells
+
+
+def _empty_table() -> "Table":
+    from rich import box
+    from rich.table import Table
+
+    table = Table("kernel", "check", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("gg.cpu", justify="right")
+    for title in _RIVALS.values():
+        table.add_column(title, justify="right")
+        table.add_column("gain", justify="right", style="bold")
+    return table
+
+
+def run(args: argparse.Namespace) -> int:
+    from rich.console import Console
+    from rich.progress import track
+
+    import gg.cpu
+    from gg._cli.bench_cases import ELEMENTS, all_cases
+    from gg._cli.machine import cpu_name
+
+    console, stderr = Console(highlight=False), Console(stderr=True)
+    console.print(f"gg {gg.__version__} on {cpu_name()}", markup=False)
+    available = ", ".join(gg.cpu.available_isas())
+    console.print(f"Instruction set: [bold]{gg.cpu.isa()}[/] (available: {available})")
+
+    table, wrong = _empty_table(), []
+    threads = gg.cpu.num_threads()
+    gg.cpu.set_num_threads(1)
+    try:
+        # No refreshing thread: it would take the GIL in the middle of a turn.
+        for case in track(
+            all_cases(),
+            "Timing",
+            auto_refresh=False,
+            console=stderr,
+            transient=True,
+            disable=not stderr.is_terminal,
+        ):
+            if _is_right(case):
+                table.add_row(case.name, "[green]ok", *_timing_cells(case, args.rounds))
+            else:
+                table.add_row(case.name, "[bold red]WRONG")
+                wrong.append(case.name)
+    finally:
+        gg.cpu.set_num_threads(threads)
+
+    console.print(table)
+    console.print(f"Time per call on one thread with out=, for {ELEMENTS:,} values unless stated.")
+    console.print(f"A gain is their time over gg.cpu's: the median of {args.rounds} rounds.")
+    if wrong:
+        raise ValueError(f"wrong result from {'; '.join(wrong)}. Please report it with `gg info`")
+    return 0
