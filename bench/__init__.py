@@ -1,0 +1,1 @@
+"""gg beside its peers. `python -m bench --help` starts here; docs/performance.md has the method."""

@@ -1,0 +1,47 @@
+"""Every library in the race, one module each, imported only when a row needs it.
+
+A module has one function for each operation that the library offers. It returns the spellings worth
+trying, of which the fastest is timed, or none if the library lacks that type or form.
+"""
+
+import functools
+import importlib
+from types import ModuleType
+from typing import NamedTuple
+
+from bench.contest import Unavailable
+
+
+class Library(NamedTuple):
+    title: str
+    distribution: str | None = None
+    """Set for the peers that pip installs."""
+
+
+LIBRARIES = {
+    "gg": Library("gg"),
+    "base": Library("gg.base"),
+    "memcpy": Library("memcpy"),
+    "loops": Library("scalar loops"),
+    "numpy": Library("NumPy", "numpy"),
+    "torch": Library("torch", "torch"),
+    "ggml": Library("ggml", "ggml-python"),
+    "numkong": Library("NumKong", "numkong"),
+    "onnxruntime": Library("ONNX Runtime", "onnxruntime"),
+}
+PEERS = [name for name, library in LIBRARIES.items() if library.distribution]
+
+
+@functools.cache
+def _imported(name: str) -> ModuleType | str:
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as error:
+        return f'{error.name} is not installed: pip install ".[bench]"'
+
+
+def load(name: str) -> ModuleType:
+    module = _imported(name)
+    if isinstance(module, str):
+        raise Unavailable(module)
+    return module

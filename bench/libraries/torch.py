@@ -1,0 +1,96 @@
+"""PyTorch on one thread in inference mode, on tensors that share the NumPy arrays' memory."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from bench import arrays
+from bench.arrays import Array
+from bench.contest import Call
+from bench.libraries.numpy import widened
+
+torch.set_num_threads(1)
+_INFERENCE_MODE = torch.inference_mode()
+_INFERENCE_MODE.__enter__()
+
+
+def _tensor(array: Array) -> torch.Tensor:
+    return torch.from_numpy(arrays.bits(array)).view(getattr(torch, array.dtype.name))
+
+
+def _calls(*spellings: str, returns: np.dtype[Any] | None = None, **operands: object) -> list[Call]:
+    def read(result: torch.Tensor) -> Array:
+        return result.view(torch.uint8).numpy().view(returns)
+
+    names = {k: _tensor(v) if isinstance(v, np.ndarray) else v for k, v in operands.items()}
+    return [Call(code, names, read=read) for code in spellings]
+
+
+def cast(x: Array, dtype: np.dtype[Any], out: Array | None) -> list[Call]:
+    if out is None:
+        return _calls("x.to(dtype)", returns=dtype, x=x, dtype=getattr(torch, dtype.name))
+    return _calls("out.copy_(x)", x=x, out=out)
+
+
+def activation(name: str, x: Array, out: Array) -> list[Call]:
+    # torch.nn.functional hides the `out` of these two.
+    code = {
+        "gelu": "gelu(x, approximate='tanh', out=out)",
+        "gelu_erf": "gelu(x, out=out)",
+        "silu": "silu(x, out=out)",
+    }
+    functions = torch._C._nn
+    if name not in code:
+        return []
+    return _calls(code[name], gelu=functions.gelu, silu=getattr(functions, "silu"), x=x, out=out)  # noqa: B009
+
+
+def fill(value: float, out: Array) -> list[Call]:
+    return _calls("out.fill_(value)", value=value, out=out)
+
+
+def binary(name: str, x: Array, y: Array | float, out: Array) -> list[Call]:
+    code = f"x.{name}_(y)" if x is out else "f(x, y, out=out)"
+    return _calls(code, f=getattr(torch, name), x=x, y=np.asarray(y, x.dtype), out=out)
+
+
+def get_rows(table: Array, ids: Array, out: None) -> list[Call]:
+    return _calls(
+        "table.index_select(0, ids).float()",
+        "embedding(table, ids).float()",
+        returns=np.dtype(np.float32),
+        embedding=torch.embedding,
+        table=table,
+        ids=ids,
+    )
+
+
+def linear(x: Array, weight: Array, out: Array) -> list[Call]:
+    """On float32 weights."""
+    return _calls("mm(x, w, out=out)", mm=torch.mm, x=x, w=widened(weight).T, out=out)
+
+
+def linear_narrow(x: Array, weight: Array, out: None) -> list[Call]:
+    """With everything in the weight's type, and the weight as (n, k), which torch is fastest on."""
+    kind = arrays.type_name(weight.dtype)
+    return _calls(
+        "linear(x, w)",
+        "mv(w, row)[None]",
+        returns=weight.dtype,
+        linear=torch.nn.functional.linear,
+        mv=torch.mv,
+        x=arrays.copied(x, kind),
+        row=arrays.copied(x[0], kind),
+        w=weight if weight.flags.c_contiguous else _tensor(weight).contiguous(),
+    )
+
+
+def softmax(x: Array, out: Array) -> list[Call]:
+    return _calls("softmax(x, -1, out=out)", softmax=torch.softmax, x=x, out=out)
+
+
+def norm(name: str, x: Array, parameters: list[Array], out: None) -> list[Call]:
+    given = dict(zip(("weight", "bias"), parameters, strict=False))
+    code = f"f(x, shape, {', '.join(given)}, 1e-5)"
+    return _calls(code, returns=x.dtype, f=getattr(torch, name), x=x, shape=x.shape[-1:], **given)

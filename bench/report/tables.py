@@ -1,0 +1,140 @@
+"""The rows of a results file as Markdown tables."""
+
+from collections.abc import Sequence
+
+from bench.records import TIE, Result, fastest_peer, rate, ratio, verdicts
+from bench.report import markdown
+from bench.terminal import format_ratio
+from gg._timing import format_figure, format_seconds
+
+
+def group_of(result: Result) -> str:
+    return result["id"].partition("/")[0]
+
+
+def what_of(result: Result) -> str:
+    return result["id"].split("/")[1]
+
+
+def size_of(result: Result) -> str:
+    return result["id"].rpartition("/")[2]
+
+
+def _label(result: Result) -> list[str]:
+    return [what_of(result).replace("-to-", " → ").replace("-", " "), size_of(result)]
+
+
+def _rate(result: Result, name: str) -> str:
+    if name in result["timings"]:
+        return format_figure(rate(result, name))
+    return markdown.MISSING if {name, "gg"} & set(result["missing"]) else ""
+
+
+def _entry_names(results: Sequence[Result]) -> list[str]:
+    """Ours, then the peers, then the references."""
+    roles = {name: "peer" for result in results for name in result["missing"]}
+    roles |= {name: t["role"] for result in results for name, t in result["timings"].items()}
+    order = dict.fromkeys(n for result in results for n in (*result["timings"], *result["missing"]))
+    return ["gg", *sorted((n for n in order if n != "gg"), key=lambda n: roles[n] != "peer")]
+
+
+def _judgement(result: Result) -> list[str]:
+    """Two cells, ratio and target, with a line for each target."""
+    lines = []
+    for verdict, (_, named) in zip(verdicts(result), result["targets"], strict=True):
+        measured = format_ratio(verdict.ratio) if verdict.ratio else ""
+        target = f"{verdict.least:g}×{f' {named}' if named else ''}"
+        lines.append((measured, f"{target}: {markdown.outcome(verdict.outcome)}"))
+    named_rivals = [named for _, named in result["targets"]]
+    peer = fastest_peer(result)
+    if peer and None not in named_rivals and peer not in named_rivals:
+        if not lines:
+            return [format_ratio(ratio(result, peer)), ""]
+        lines.append((format_ratio(ratio(result, peer)), f"({peer})"))
+    return ["<br>".join(column) for column in zip(*lines, strict=True)] or ["", ""]
+
+
+def comparison(results: Sequence[Result]) -> str:
+    """Every entry's speed, our ratio, and the targets."""
+    names = _entry_names(results)
+    rows = [[*_label(r), *(_rate(r, n) for n in names), *_judgement(r)] for r in results]
+    header = [results[0]["unit"], "size", *names, "ratio", "target"]
+    width = len(header) - (not any(result["targets"] for result in results))
+    return markdown.table(header[:width], [row[:width] for row in rows], text_columns=2)
+
+
+def _speeds(results: Sequence[Result], columns: dict[str, str], corner: str) -> str:
+    rows = [[*_label(r), *(_rate(r, name) for name in columns)] for r in results]
+    return markdown.table([corner, "size", *columns.values()], rows, text_columns=2)
+
+
+def by_isa(results: Sequence[Result], isa: str) -> str:
+    others = [name for name in _entry_names(results) if name not in ("gg", "NumPy")]
+    columns = {name: name for name in reversed(others)} | {"gg": isa, "NumPy": "NumPy"}
+    return _speeds(results, columns, results[0]["unit"])
+
+
+def by_threads(results: Sequence[Result], cores: int) -> str:
+    columns = {name: name for name in _entry_names(results)[1:]} | {"gg": f"{cores} threads"}
+    return "\n\n".join(
+        _speeds([result for result in results if result["unit"] == unit], columns, unit)
+        for unit in dict.fromkeys(result["unit"] for result in results)
+    )
+
+
+def gelu_by_isa(result: Result, isa: str) -> str:
+    targets = {v.against: f"{v.least:g}×: {markdown.outcome(v.outcome)}" for v in verdicts(result)}
+    rows = [
+        [
+            f"gelu, {isa}" if name == "gg" else name,
+            _rate(result, name),
+            f"{timing['error']:.1e}",
+            "" if name == "gg" else format_ratio(ratio(result, name)),
+            targets.get(name, ""),
+        ]
+        for name, timing in result["timings"].items()
+    ]
+    rows += [[name, markdown.MISSING, "", "", ""] for name in result["missing"]]
+    header = ["", result["unit"], "largest error", f"{isa} gelu over it", "target"]
+    return markdown.table(header, rows)
+
+
+def thread_gains(results: Sequence[Result]) -> str:
+    """Operations down and sizes across: our speed with threads allowed over ours with one."""
+    grid: dict[str, dict[str, str]] = {}
+    for result in results:
+        (verdict,) = verdicts(result)
+        cell = format_figure(verdict.ratio.median) if verdict.ratio else markdown.MISSING
+        cell = f"**{cell}**" if verdict.outcome == "missed" else cell
+        grid.setdefault(_label(result)[0], {})[size_of(result)] = cell
+    sizes = list(dict.fromkeys(map(size_of, results)))
+    rows = [[name, *(cells.get(size, "") for size in sizes)] for name, cells in grid.items()]
+    return markdown.table(["elements", *sizes], rows)
+
+
+def shortfalls(results: Sequence[Result]) -> list[list[str]]:
+    """Each missed target, and each row where a peer is ahead by more than a tie."""
+    rows = []
+    for result in results:
+        name = f"`{result['id']}`"
+        missed = [verdict for verdict in verdicts(result) if verdict.outcome == "missed"]
+        rows += [
+            [name, v.against, format_ratio(v.ratio), f"{v.least:g}×"] for v in missed if v.ratio
+        ]
+        peer = fastest_peer(result)
+        if peer and ratio(result, peer).median < TIE and peer not in {v.against for v in missed}:
+            rows.append([name, peer, format_ratio(ratio(result, peer)), ""])
+    return rows
+
+
+def headline_row(label: str, result: Result) -> list[str]:
+    def time_of(name: str) -> str:
+        return format_seconds(result["timings"][name]["seconds"]).replace("us", "µs")
+
+    def gain_over(name: str) -> str:
+        return f"{format_figure(ratio(result, name).median)}×"
+
+    numpy = next((name for name in result["timings"] if name.startswith("NumPy")), None)
+    peer = fastest_peer(result)
+    over_peer = f"{gain_over(peer)} {peer}" if peer else markdown.MISSING
+    return [label, time_of("gg"), gain_over(numpy) if numpy else "", over_peer]

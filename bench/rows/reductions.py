@@ -1,0 +1,68 @@
+"""linear, softmax and the norms, on the shapes of GPT-2 and of Llama 3 8B."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+from bench import problems
+from bench.arrays import uniform
+from bench.contest import Entry, Problem, Row, Target
+
+# Weights as (n, k). These two take 74 and 112 MiB in 16 bits.
+PAST_THE_CACHE = ((50_257, 768), (14_336, 4096))
+_GPT2_MLP = ((3072, 768), (768, 3072))
+_LLAMA_PROJECTION = (4096, 4096)
+_LAYOUTS = ("nk", "kn")
+_NUMPY, _NARROW_TORCH = "NumPy fp32", "torch 16-bit"
+_PEERS = ("numpy", "torch", "ggml", "onnxruntime")
+
+
+def linear_problem(kind: str, layout: str, rows: int, shape: tuple[int, int]) -> Problem:
+    stored = uniform(shape if layout == "nk" else shape[::-1], kind, bound=shape[1] ** -0.5)
+    return problems.linear(rows, stored if layout == "nk" else stored.T)
+
+
+def _linear(kind: str, layout: str, rows: int, shape: tuple[int, int]) -> list[Entry]:
+    problem = linear_problem(kind, layout, rows, shape)
+    entries = [problems.ours(problem), Entry(_NUMPY, "numpy", problem)]
+    if rows > 1:
+        return [*entries, Entry("torch fp32", "torch", problem)]
+    # Only on one row: on more, these two are slower than fp32 unless the CPU has 16-bit products.
+    narrow = replace(problem, operation="linear_narrow", out=None, tolerance=0.05)
+    return [*entries, Entry(_NARROW_TORCH, "torch", narrow), Entry("ggml", "ggml", problem)]
+
+
+def _linear_row(kind: str, layout: str, rows: int, shape: tuple[int, int], *targets: Target) -> Row:
+    name = f"linear/{kind}-{layout}/{rows}x{shape[0]}x{shape[1]}"
+    return Row(name, partial(_linear, kind, layout, rows, shape), targets, "GFLOP/s")
+
+
+def _row_wise(name: str, kind: str, shape: tuple[int, int]) -> list[Entry]:
+    x = uniform(shape, kind)
+    problem = problems.softmax(x) if name == "softmax" else problems.norm(name, x)
+    return problems.race(problem, *_PEERS)
+
+
+def _row_wise_rows(name: str, least: float, *shapes: tuple[int, int]) -> Iterator[Row]:
+    cases = [*product(["fp32"], shapes), ("fp16", shapes[0]), ("bf16", shapes[0])]
+    for kind, shape in cases:
+        build = partial(_row_wise, name, kind, shape)
+        yield Row(f"reduction/{name}-{kind}/{shape[0]}x{shape[1]}", build, [Target(least, "torch")])
+
+
+def rows() -> Iterator[Row]:
+    for shape, kind, layout in product(PAST_THE_CACHE, ("fp16", "bf16"), _LAYOUTS):
+        yield _linear_row(kind, layout, 1, shape, Target(1.6, _NUMPY), Target(1.15, _NARROW_TORCH))
+    for count in (8, 64, 512):
+        for shape, kind, layout in product(_GPT2_MLP, ("fp16", "bf16"), _LAYOUTS):
+            yield _linear_row(kind, layout, count, shape, Target(0.95, _NUMPY))
+        for layout in _LAYOUTS if count < 512 else _LAYOUTS[:1]:
+            yield _linear_row("fp16", layout, count, _LLAMA_PROJECTION, Target(0.95, _NUMPY))
+    # One attention head: queries times keys, then probabilities times values.
+    yield _linear_row("fp32", "nk", 128, (512, 64))
+    yield _linear_row("fp32", "kn", 128, (64, 512))
+
+    yield from _row_wise_rows("softmax", 1.5, (512, 512), (6144, 512), (12, 128), (1, 50_257))
+    for name in ("layer_norm", "rms_norm"):
+        yield from _row_wise_rows(name, 1.2, (512, 768), (512, 4096), (1, 768))

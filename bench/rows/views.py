@@ -1,0 +1,65 @@
+"""Arrays that aren't plain and contiguous, against our own speed on a contiguous copy."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import isqrt
+
+from bench import problems
+from bench.arrays import Array, K, M, copied, mapped_unaligned, size_name, uniform
+from bench.contest import Entry, Problem, Row, Target
+
+_CONTIGUOUS = "contiguous"
+_TARGETS = [Target(0.7, _CONTIGUOUS)]
+_LEAST_ROW_WITH_TARGET = 64
+
+_OPERATIONS: dict[str, tuple[str, Callable[[Array], Problem]]] = {
+    "fp32-to-fp16": ("fp32", partial(problems.cast, kind="fp16")),
+    "bf16-to-fp32": ("bf16", partial(problems.cast, kind="fp32")),
+    "gelu": ("fp32", partial(problems.activation, "gelu")),
+}
+
+
+def _columns(width: int, n: int, kind: str) -> Array:
+    """The middle third of each row, like the keys of a fused QKV projection."""
+    return uniform((n // width, 3 * width), kind)[:, width : 2 * width]
+
+
+def _transposed(n: int, kind: str) -> Array:
+    return uniform((isqrt(n), isqrt(n)), kind).T
+
+
+def _unaligned(n: int, kind: str) -> Array:
+    return mapped_unaligned(uniform(n, kind))
+
+
+def _view(operation: str, make_view: Callable[[int, str], Array], n: int) -> list[Entry]:
+    kind, make_problem = _OPERATIONS[operation]
+    x = make_view(n, kind)
+    # torch needs aligned memory. In the large rows, either peer would take most of the run's time.
+    peers = [] if n > 64 * K else ["numpy", "torch"] if x.flags.aligned else ["numpy"]
+    entries = problems.race(make_problem(x), *peers)
+    return [*entries, problems.variant(_CONTIGUOUS, make_problem(copied(x)))]
+
+
+def _bias(width: int, n: int) -> list[Entry]:
+    x = uniform((n // width, width))
+    entries = problems.race(problems.binary("add", x, uniform(width, seed=1)), "numpy", "torch")
+    whole_arrays = problems.binary("add", x, uniform(x.shape, seed=1))
+    return [*entries, problems.variant(_CONTIGUOUS, whole_arrays)]
+
+
+def rows() -> Iterator[Row]:
+    for n, widths in ((64 * K, (4, 16, 64, 1024)), (16 * M, (64, 1024))):
+        size = size_name(n)
+        for operation in _OPERATIONS:
+            for width in widths:
+                build = partial(_view, operation, partial(_columns, width), n)
+                targets = _TARGETS if width >= _LEAST_ROW_WITH_TARGET else []
+                yield Row(f"view/{operation}-columns-{width}/{size}", build, targets)
+            build = partial(_view, operation, _unaligned, n)
+            yield Row(f"view/{operation}-unaligned/{size}", build, _TARGETS)
+            build = partial(_view, operation, _transposed, n)
+            yield Row(f"view/{operation}-transposed/{size}", build)
+        for width in widths:
+            targets = _TARGETS if width >= _LEAST_ROW_WITH_TARGET else []
+            yield Row(f"view/add-bias-{width}/{size}", partial(_bias, width, n), targets)
