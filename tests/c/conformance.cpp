@@ -1,0 +1,100 @@
+// Checks every kernel of one instruction set against base or a float64 reference.
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+#include <set>
+
+#include "suites/suites.h"
+#include "support/expected.h"
+
+namespace gg::test {
+namespace {
+
+constexpr char kUsage[] =
+    "usage: gg_conformance --isa NAME [--lanes N] [--chosen] [--quick] [[-]SUITE...]\n"
+    "  --lanes N  fail unless a vector holds N float32 values\n"
+    "  --chosen   don't set the instruction set: fail unless the library chooses it\n"
+    "  --quick    fewer combinations, for emulators\n"
+    "  SUITE      run only this suite; with a minus, leave it out\n";
+
+constexpr int kUnavailable = 77;  // ctest reports a skip
+
+constexpr struct {
+    const char* name;
+    void (*run)();
+} kSuites[] = {
+    {"dispatch", test_dispatch},     {"base", test_base},         {"casts", test_casts},
+    {"overflow", test_overflow},     {"get_rows", test_get_rows}, {"activations", test_activations},
+    {"arithmetic", test_arithmetic}, {"linear", test_linear},     {"softmax", test_softmax},
+    {"norms", test_norms},
+};
+
+struct Request {
+    std::string isa;
+    int64_t lanes = 0;
+    bool chosen = false;
+    std::set<std::string> only, without;
+};
+
+bool is_suite(const std::string& name) {
+    return std::any_of(std::begin(kSuites), std::end(kSuites),
+                       [&](const auto& suite) { return name == suite.name; });
+}
+
+bool parse_request(int argc, char** argv, Request& request) {
+    for (int i = 1; i < argc; ++i) {
+        const std::string word = argv[i];
+        if (word == "--isa" && i + 1 < argc) {
+            request.isa = argv[++i];
+        } else if (word == "--lanes" && i + 1 < argc) {
+            request.lanes = std::atoi(argv[++i]);
+        } else if (word == "--chosen") {
+            request.chosen = true;
+        } else if (word == "--quick") {
+            quick_run = true;
+        } else if (is_suite(word)) {
+            request.only.insert(word);
+        } else if (word[0] == '-' && is_suite(word.substr(1))) {
+            request.without.insert(word.substr(1));
+        } else {
+            return false;
+        }
+    }
+    return !request.isa.empty();
+}
+
+int conform(const Request& request) {
+    report_crashes();
+    if (!request.chosen && gg_cpu_set_isa(request.isa.c_str()) != GG_OK) {
+        std::printf("this CPU can't run %s\n", request.isa.c_str());
+        return kUnavailable;
+    }
+    std::printf("running %s with %" PRId64 " lanes\n", gg_cpu_isa(), lanes());
+    if (request.isa != gg_cpu_isa() || (request.lanes != 0 && request.lanes != lanes())) {
+        fail(text("asked for %s with %" PRId64 " lanes", request.isa.c_str(), request.lanes));
+        return EXIT_FAILURE;
+    }
+    if (misrounds_fp16_ties()) {
+        std::puts("note: vcvtps2ph misrounds exact ties on this CPU, so they may round either way");
+    }
+    for (const auto& [name, run] : kSuites) {
+        if (request.without.count(name) || !(request.only.empty() || request.only.count(name)))
+            continue;
+        const int64_t cases_before = cases_run(), failures_before = failures();
+        run();
+        std::printf("%-12s %9" PRId64 " cases, %" PRId64 " failed\n", name,
+                    cases_run() - cases_before, failures() - failures_before);
+        std::fflush(stdout);
+    }
+    return failures() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace gg::test
+
+int main(int argc, char** argv) {
+    gg::test::Request request;
+    if (gg::test::parse_request(argc, argv, request)) return gg::test::conform(request);
+    std::fputs(gg::test::kUsage, stderr);
+    return 2;
+}

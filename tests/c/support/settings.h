@@ -1,0 +1,19 @@
+// What one run of the conformance program tests, and how hard.
+#pragma once
+
+#include <algorithm>
+
+#include "dispatch/dispatch.h"
+
+namespace gg::test {
+
+// For emulators: every length and every offset is still tried, but not every pair of them.
+inline bool quick_run = false;
+
+inline const Kernels& kernels() { return active_kernels(); }
+inline int64_t lanes() { return kernels().elementwise.lanes(); }
+
+// Two turns of a loop that is unrolled four times, then one vector, then every tail.
+inline int64_t longest_short_row() { return std::max<int64_t>(10 * lanes(), 20); }
+
+}  // namespace gg::test
