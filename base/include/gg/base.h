@@ -47,7 +47,8 @@ typedef enum gg_type {
 typedef enum gg_overflow {
     GG_OVERFLOW_IEEE = 0,     /* infinity, or NaN in e4m3fn */
     GG_OVERFLOW_SATURATE = 1, /* the largest finite value */
-    GG_OVERFLOW_RAISE = 2     /* GG_ERROR_OVERFLOW */
+    GG_OVERFLOW_RAISE = 2,    /* GG_ERROR_OVERFLOW */
+    GG_OVERFLOW_INVALID = 0x7FFFFFFF
 } gg_overflow;
 
 /* After any status but GG_OK, the output is untouched. */

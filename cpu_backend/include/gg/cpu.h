@@ -64,10 +64,12 @@ GG_CPU_API void gg_cpu_vec_mul_f32(const float *x, const float *y, float *z, int
 
 typedef enum gg_weight_layout {
     GG_WEIGHT_NK = 0, /* n rows of k, as in torch.nn.Linear */
-    GG_WEIGHT_KN = 1  /* k rows of n, as in GPT-2 */
+    GG_WEIGHT_KN = 1, /* k rows of n, as in GPT-2 */
+    GG_WEIGHT_INVALID = 0x7FFFFFFF
 } gg_weight_layout;
 
-/* y (m, n) = x (m, k) times the weight, plus the bias (n), which may be NULL. y overlaps nothing. */
+/* y (m, n) = x (m, k) times the weight, plus the bias (n), which may be NULL. y overlaps nothing.
+ */
 GG_CPU_API gg_status gg_cpu_linear(const float *x, const void *weight, gg_type weight_type,
                                    gg_weight_layout layout, const void *bias, gg_type bias_type,
                                    float *y, int64_t m, int64_t n, int64_t k);

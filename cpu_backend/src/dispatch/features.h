@@ -35,7 +35,7 @@ constexpr unsigned x86_features(const X86Registers& cpu) {
     const bool avx2 = sse2 && has(cpu.leaf1_ecx, kFmaOsxsaveAvxF16c) &&
                       has(cpu.leaf7_ebx, kAvx2Bit) && has(cpu.xcr0, kYmmState);
     const bool avx512 = avx2 && has(cpu.leaf7_ebx, kAvx512FDqBwVl) && has(cpu.xcr0, kZmmState);
-    return (sse2 ? kSse2 : 0U) | (avx2 ? kAvx2 : 0U) | (avx512 ? kAvx512 : 0U);
+    return (sse2 ? kSse2 : kBaseline) | (avx2 ? kAvx2 : kBaseline) | (avx512 ? kAvx512 : kBaseline);
 }
 
 unsigned host_features();

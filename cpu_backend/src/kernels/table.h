@@ -1,7 +1,8 @@
 // What an instruction set offers: tables of kernels, and the arguments that they take.
 //
-// This header is compiled for every instruction set, so it holds no code. Kernels check nothing,
-// expect the default floating-point environment, and take any alignment. Strides are in bytes.
+// This header is compiled for every instruction set, so its functions are static. Kernels check
+// nothing, expect the default floating-point environment, and take any alignment. Strides are in
+// bytes.
 #pragma once
 
 #include <gg/base.h>
@@ -79,6 +80,15 @@ struct Linear {
 
 constexpr int64_t kLinearScratchBytes = int64_t{768} * 1024;
 
+// Whether x has enough rows to repay widening the weights into scratch. If not, scratch may be
+// null.
+static constexpr bool needs_scratch(const Linear& job) {
+    return job.m >= (job.transposed ? 4 : 20);
+}
+
+static constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
 struct Softmax {
     Rows rows;
     float scale;
@@ -95,7 +105,7 @@ struct Norm {
 };
 
 struct ReductionKernels {
-    // An output's bits depend on m, k and the layout, but not on n or on its column.
+    // An output's bits depend on k, the layout and needs_scratch, but not on where it lies in y.
     void (*linear[kComputeTypes])(const Linear&);  // [weight]
     void (*softmax[kComputeTypes])(const Softmax&);
     void (*norm[kComputeTypes][kComputeTypes])(const Norm&);  // [x][weight and bias]

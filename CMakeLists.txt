@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(gg VERSION ${version} LANGUAGES C CXX)
+
+option(BUILD_SHARED_LIBS "Build libgg_base and libgg_cpu as shared libraries" ON)
+option(GG_PYTHON "Build the Python modules" OFF)
+option(GG_TESTS "Build the C tests" OFF)
+option(GG_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+if(SKBUILD)
+  set(CMAKE_INSTALL_LIBDIR lib)
+endif()
+include(GNUInstallDirs)
+include(cmake/options.cmake)
+
+add_subdirectory(base)
+add_subdirectory(cpu_backend)
+include(cmake/install.cmake)
+
+if(GG_PYTHON)
+  add_subdirectory(python)
+endif()
+if(GG_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

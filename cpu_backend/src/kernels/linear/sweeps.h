@@ -1,0 +1,46 @@
+// Few rows of x, and a weight of k rows: y gathers multiples of those rows, several in each sweep.
+// The weights are widened in registers and read once, so memory sets the speed.
+#pragma once
+
+#include "kernels/linear/common.h"
+
+namespace gg {
+namespace {
+
+constexpr int kSweepDepth = 4;
+
+// Adds the multiples of weight rows depth + I to one row of y.
+template <class Weight, int... I>
+GG_KERNEL void sweep(const Linear& job, int64_t row, int64_t depth, Indices<I...>) {
+    const char* x = job.x + row * job.x_stride + depth * Float32::kSize;
+    const float factors[] = {Float32::load_one(x + I * Float32::kSize)...};
+    const char* const weights[] = {job.weight + (depth + I) * job.weight_stride...};
+    char* y = job.y + row * job.y_stride;
+    const int64_t n = job.n;
+    const int64_t next_sweep = kSweepDepth * job.weight_stride;
+
+    const auto step = [&](int64_t i, auto extent) {
+        F32 sum = Float32::load(y + i * Float32::kSize, extent);
+        ((sum = fma(splat(factors[I]), Weight::load(weights[I] + i * Weight::kSize, extent), sum)),
+         ...);
+        Float32::store(y + i * Float32::kSize, sum, extent);
+    };
+    for_each_line<Weight>(
+        n, step, [&](int64_t offset) { (prefetch(weights[I] + offset, next_sweep), ...); });
+}
+
+template <class Weight>
+void linear_by_sweeps(const Linear& job) {
+    start_from_bias(job);
+    for (int64_t depth = 0; depth < job.k;) {
+        const bool whole = depth + kSweepDepth <= job.k;
+        for (int64_t row = 0; row < job.m; row++) {
+            whole ? sweep<Weight>(job, row, depth, CountTo<kSweepDepth>{})
+                  : sweep<Weight>(job, row, depth, CountTo<1>{});
+        }
+        depth += whole ? kSweepDepth : 1;
+    }
+}
+
+}  // namespace
+}  // namespace gg

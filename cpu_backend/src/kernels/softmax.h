@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cfloat>
+
+#include "kernels/row_sums.h"
+#include "math/exp2.h"
+
+namespace gg {
+namespace {
+
+// The softmax of score(i, extent) * factor / log2(e), for a positive factor.
+template <class Format, class Score>
+void softmax_row(char* z, int64_t n, float factor, Score score) {
+    const float largest = row_max(n, score);
+    const float shift = largest == -__builtin_inff() ? 0 : largest;
+    const auto weight = [=](int64_t i, auto extent) {
+        return exp2_nonpositive(mul(sub(score(i, extent), splat(shift)), splat(factor)));
+    };
+
+    // Weights wait for their sum in z, or on the stack if z is too narrow. Those that fit in
+    // neither are computed twice.
+    constexpr int64_t kStacked = Format::kSize == 4 ? 1 : 4096;
+    alignas(kCacheLine) char stacked[kStacked * Float32::kSize];
+    char* kept = Format::kSize == 4 ? z : stacked;
+    const bool fits = Format::kSize == 4 || n <= kStacked;
+    if (fits) map_run<Float32>(kept, 0, n, weight);
+    const auto finish = [&](auto term) {
+        const double sum = row_moments<false>(n, term).sum;
+        const float inverse = sum == 0 ? 0 : static_cast<float>(1 / sum);
+        map_run<Format>(
+            z, 0, n, [=](int64_t i, auto extent) { return mul(term(i, extent), splat(inverse)); });
+    };
+    if (fits) {
+        finish([=](int64_t i, auto extent) { return Float32::load(kept + 4 * i, extent); });
+    } else {
+        finish(weight);
+    }
+}
+
+template <class Format>
+GG_KERNEL void softmax(const Softmax& job) {
+    const Rows& rows = job.rows;
+    const float size = job.scale == 0 ? 1 : __builtin_fabsf(job.scale) * kLog2E;
+    const float factor = size > FLT_MAX ? FLT_MAX : size;
+    const float sign = job.scale < 0 ? -1 : 0;
+    for (int64_t row = 0; row < rows.rows; row++) {
+        const char* x = rows.x + row * rows.x_stride;
+        char* z = rows.z + row * rows.z_stride;
+        const int64_t visible = larger(0, smaller(rows.n, job.first_visible + row));
+        const auto load = [=](int64_t i, auto extent) {
+            return Format::load(x + i * Format::kSize, extent);
+        };
+        if (job.scale > 0) {
+            softmax_row<Format>(z, visible, factor, load);
+        } else {
+            // -inf is a mask whatever the scale.
+            softmax_row<Format>(z, visible, factor, [=](int64_t i, auto extent) {
+                const F32 v = load(i, extent);
+                return select(equal(v, splat(-__builtin_inff())), v, mul(v, splat(sign)));
+            });
+        }
+        if (visible < rows.n) {
+            memset(z + visible * Format::kSize, 0, (rows.n - visible) * Format::kSize);
+        }
+    }
+}
+
+}  // namespace
+}  // namespace gg

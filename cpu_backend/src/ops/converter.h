@@ -1,0 +1,96 @@
+// Conversion of rows from any type, blocks included, for cast and get_rows in C and in Python.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/table.h"
+
+namespace gg {
+
+constexpr bool is_float_type(gg_type type) { return static_cast<unsigned>(type) < kFloatTypes; }
+constexpr bool is_compute_type(gg_type type) { return static_cast<unsigned>(type) < kComputeTypes; }
+
+// The bytes of n values, which are whole blocks.
+inline int64_t bytes_of(gg_type type, int64_t n) {
+    return n / gg_type_block_values(type) * gg_type_block_bytes(type);
+}
+
+// Its methods need a KernelScope.
+class Converter {
+public:
+    Converter(const CastKernels& kernels, gg_type from, gg_type to, bool saturate = false)
+        : from_(from), to_(to) {
+        const gg_type floats = is_float_type(from) ? from : GG_TYPE_F32;
+        dequantize_ = is_float_type(from) ? nullptr : kernels.dequantize[from - GG_TYPE_Q4_0];
+        cast_ = (saturate ? kernels.saturate : kernels.ieee)[floats][to];
+        first_overflow_ = kernels.first_overflow[floats][to];
+    }
+
+    bool can_overflow() const { return first_overflow_ != nullptr; }
+
+    void operator()(const Rows& job) const {
+        if (dequantize_ == nullptr) return cast_(job);
+        if (to_ == GG_TYPE_F32) return dequantize_(job);
+        for (int64_t row = 0; row < job.rows; row++) {
+            char* z = job.z + row * job.z_stride;
+            in_pieces(job.x + row * job.x_stride, job.n, [&](Rows piece, int64_t first) {
+                piece.z = z + bytes_of(to_, first);
+                piece.stream = job.stream;
+                cast_(piece);
+                return true;
+            });
+        }
+    }
+
+    // The index of the first of n values that overflows, or n.
+    int64_t first_overflow(const char* src, int64_t n) const {
+        if (!can_overflow()) return n;
+        if (dequantize_ == nullptr) return first_overflow_(src, n);
+        int64_t found = 0;
+        in_pieces(src, n, [&](const Rows& piece, int64_t first) {
+            found = first + first_overflow_(piece.x, piece.n);
+            return found == first + piece.n;
+        });
+        return found;
+    }
+
+    // Converts row ids[i] of the table, which is job.x with job.x_stride, to row i of job.z.
+    void gather(const Rows& job, const int64_t* ids) const {
+        constexpr int64_t kBytesAhead = 2048;
+        const int64_t fetched = std::min(bytes_of(from_, job.n), kBytesAhead);
+        const int64_t rows_ahead = std::min<int64_t>(divide_up(kBytesAhead, fetched), 16);
+        Rows one = job;
+        one.rows = 1;
+        for (int64_t i = 0; i < job.rows; i++) {
+            if (i + rows_ahead < job.rows) {
+                const char* later = job.x + ids[i + rows_ahead] * job.x_stride;
+                for (int64_t at = 0; at < fetched; at += 64) __builtin_prefetch(later + at);
+                __builtin_prefetch(later + fetched - 1);
+            }
+            one.x = job.x + ids[i] * job.x_stride;
+            one.z = job.z + i * job.z_stride;
+            (*this)(one);
+        }
+    }
+
+private:
+    // Hands use(piece, first) the float32 values of blocks as piece.x, while it returns true.
+    template <class Use>
+    void in_pieces(const char* src, int64_t n, Use use) const {
+        constexpr int64_t kPiece = 1024;
+        alignas(64) char values[kPiece * sizeof(float)];
+        for (int64_t first = 0; first < n; first += kPiece) {
+            const int64_t count = std::min(kPiece, n - first);
+            dequantize_({src + bytes_of(from_, first), nullptr, values, count});
+            if (!use(Rows{values, nullptr, nullptr, count}, first)) return;
+        }
+    }
+
+    gg_type from_;
+    gg_type to_;
+    MapKernel dequantize_;
+    MapKernel cast_;
+    int64_t (*first_overflow_)(const char*, int64_t);
+};
+
+}  // namespace gg

@@ -1,0 +1,19 @@
+// The size of the last cache, and what follows from it.
+#pragma once
+
+#include <cstdint>
+
+namespace gg {
+
+int64_t last_cache_bytes();
+
+// Whether a call that reads and writes this much should write past the cache. Never in place,
+// where the lines are in the cache already.
+bool exceeds_cache(int64_t bytes);
+
+inline bool should_stream(int64_t bytes) {
+    constexpr int64_t kSurelyFits = 1 << 20;
+    return bytes > kSurelyFits && exceeds_cache(bytes);
+}
+
+}  // namespace gg
