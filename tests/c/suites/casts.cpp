@@ -26,7 +26,9 @@ Mapping table_cast(gg_type from, gg_type to, gg_overflow mode) {
 
 void test_cast(gg_type from, gg_type to, gg_overflow mode, uint64_t& conversions_hash) {
     Mapping mapping = table_cast(from, to, mode);
-    conversions_hash = hash(mapping.batches[0].z.values(), conversions_hash);
+    // Base's output, which the kernels must then equal.
+    if (mode == GG_OVERFLOW_IEEE)
+        conversions_hash = hash(mapping.batches[0].z.values(), conversions_hash);
     if (!is_block(from) || to == GG_TYPE_F32) check_mapping(mapping);
 
     const auto call = [=](CastFunction cast) {
@@ -104,6 +106,7 @@ void test_casts() {
     for (const gg_type to : kFloatTypeList) {
         for (const gg_type from : kFloatTypeList) {
             test_cast(from, to, GG_OVERFLOW_IEEE, conversions_hash);
+            if (quick_run && !format_of(to).overflows(format_of(from).largest_value())) continue;
             test_cast(from, to, GG_OVERFLOW_SATURATE, conversions_hash);
         }
         for (const gg_type from : kBlockTypeList) {

@@ -71,7 +71,7 @@ void test_norm_lengths(gg_type type, bool center, Random& random) {
 
 void test_norm_magnitudes(gg_type type, bool center, Random& random) {
     const Format& format = format_of(type);
-    const double largest = format.decode(format.largest()), least = format.decode(1);
+    const double largest = format.largest_value(), least = format.decode(1);
     const double root = std::sqrt(largest), normal = std::ldexp(1.0, format.least_exponent());
     const struct {
         double low, high;

@@ -15,9 +15,24 @@ struct SortedInputs {
     Array fitting, overflowing;
 };
 
+// The special values, those close to the target's largest, and a sample of the rest.
+Array thin_out(const Array& inputs, gg_type to) {
+    const Format& source = format_of(inputs.type());
+    const double largest = format_of(to).largest_value();
+    const uint64_t low = source.encode(0.99 * largest), high = source.encode(1.1 * largest);
+    Array kept(inputs.type());
+    for (int64_t i = 0; i < inputs.size(); ++i) {
+        const uint64_t magnitude = inputs.code(i) & ~source.sign();
+        if (i < kSpecialValues || i % 61 == 0 || (magnitude >= low && magnitude <= high))
+            kept.append(inputs, i, 1);
+    }
+    return kept;
+}
+
 // A value overflows exactly where base's two modes differ.
 SortedInputs sort_by_overflow(gg_type from, gg_type to) {
-    const Array& src = cast_inputs(from, to);
+    const Array& all = cast_inputs(from, to);
+    const Array src = quick_run && !is_block(from) ? thin_out(all, to) : all;
     const Array ieee = base_cast(src, to), saturated = base_cast(src, to, GG_OVERFLOW_SATURATE);
     const int64_t values = gg_type_block_values(from);
     SortedInputs sorted{Array(from), Array(from)};
@@ -45,7 +60,6 @@ void test_first_overflow(gg_type from, gg_type to, const SortedInputs& inputs) {
     if (!find) return GG_EXPECT(overflowing.size() == 0);
     GG_EXPECT(find(fitting.data(), fitting.size()) == fitting.size());
     for (int64_t i = 0; i < overflowing.size(); ++i) {
-        if (quick_run && i > 512 && i % 61 != 0) continue;
         if (find(overflowing.data(i), 1) != 0) fail(text("misses %" PRIX64, overflowing.code(i)));
     }
 

@@ -80,7 +80,7 @@ void test_softmax_masks(gg_type type, Random& random) {
 
 void test_softmax_magnitudes(gg_type type, Random& random) {
     const int64_t cols = 2 * lanes() + 3;
-    const double largest = format_of(type).decode(format_of(type).largest());
+    const double largest = format_of(type).largest_value();
     const struct {
         double low, high;
         float scale;

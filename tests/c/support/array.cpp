@@ -13,9 +13,10 @@ uint64_t load_word(const char* element) {
 }
 
 template <class Word>
-void store_word(char* element, uint64_t code) {
+void push_word(std::vector<char>& bytes, uint64_t code) {
     const auto word = static_cast<Word>(code);
-    std::memcpy(element, &word, sizeof word);
+    const auto* first = reinterpret_cast<const char*>(&word);
+    bytes.insert(bytes.end(), first, first + sizeof word);
 }
 
 }  // namespace
@@ -27,12 +28,10 @@ uint64_t Array::load_code(const char* element, int64_t width) {
 }
 
 void Array::push_code(uint64_t code) {
-    char element[8];
-    if (width_ == 1) store_word<uint8_t>(element, code);
-    if (width_ == 2) store_word<uint16_t>(element, code);
-    if (width_ == 4) store_word<uint32_t>(element, code);
-    if (width_ == 8) store_word<uint64_t>(element, code);
-    for (int64_t i = 0; i < width_; ++i) bytes_.push_back(element[i]);
+    if (width_ == 1) push_word<uint8_t>(bytes_, code);
+    if (width_ == 2) push_word<uint16_t>(bytes_, code);
+    if (width_ == 4) push_word<uint32_t>(bytes_, code);
+    if (width_ == 8) push_word<uint64_t>(bytes_, code);
 }
 
 void Array::append(const Array& other, int64_t first, int64_t count) {

@@ -1,7 +1,6 @@
 #include "support/expected.h"
 
 #include <cinttypes>
-#include <cmath>
 
 #include "support/report.h"
 
@@ -35,30 +34,30 @@ bool misrounds_fp16_ties() {
 Expected Expected::rounded(const Array& exact, gg_type type, NanBits nan_bits, gg_overflow mode) {
     Expected expected(base_cast(exact, type, mode), nan_bits);
     if (type == GG_TYPE_F16 && misrounds_fp16_ties()) {
-        const Format& fp16 = format_of(type);
-        const Array wide = base_cast(exact, GG_TYPE_F64);
-        for (int64_t i = 0; i < wide.size(); ++i) {
-            const auto value = bit_cast<double>(wide.code(i));
-            const bool went_down =
-                fp16.is_tie(value) && std::fabs(expected.values_.value(i)) < std::fabs(value);
-            expected.exempt_ties_.push_back(went_down && !fp16.overflows(value));
-        }
+        expected.unrounded_ = is_block(exact.type()) ? base_cast(exact, GG_TYPE_F32) : exact;
     }
     return expected;
 }
 
 void Expected::append(const Expected& other, int64_t first, int64_t count) {
     values_.append(other.values_, first, count);
-    if (other.exempt_ties_.empty()) return;
-    const auto ties = other.exempt_ties_.begin() + first;
-    exempt_ties_.insert(exempt_ties_.end(), ties, ties + count);
+    if (other.unrounded_.size() > 0) unrounded_.append(other.unrounded_, first, count);
+}
+
+Expected Expected::empty_copy() const {
+    Expected copy(Array(values_.type()), nan_bits_);
+    copy.unrounded_ = Array(unrounded_.type());
+    return copy;
 }
 
 bool Expected::tolerates(uint64_t got, int64_t index) const {
     const uint64_t wanted = values_.code(index);
     if (got == wanted) return true;
-    if (!exempt_ties_.empty() && exempt_ties_[index]) return got == wanted + 1;
     const Format& format = format_of(values_.type());
+    if (unrounded_.size() > 0 && got == wanted + 1) {
+        const double exact = unrounded_.value(index);
+        if (format.decode(got) - exact == exact - format.decode(wanted)) return true;
+    }
     return nan_bits_ == NanBits::kAny && format.is_nan(got) && format.is_nan(wanted);
 }
 

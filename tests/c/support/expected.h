@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "support/array.h"
 
@@ -20,7 +19,7 @@ public:
                             gg_overflow mode = GG_OVERFLOW_IEEE);
 
     const Array& values() const { return values_; }
-    Expected empty_copy() const { return Expected(Array(values_.type()), nan_bits_); }
+    Expected empty_copy() const;
     void append(const Expected& other, int64_t first, int64_t count);
 
     // Compares `got` with `count` values from `first` on. Returns its first wrong index, or -1.
@@ -33,7 +32,7 @@ private:
 
     Array values_;
     NanBits nan_bits_;
-    std::vector<char> exempt_ties_;  // empty unless misrounds_fp16_ties()
+    Array unrounded_;  // to tell exact ties by; empty unless misrounds_fp16_ties()
 };
 
 // Bochs 2.7 rounds an exact tie of vcvtps2ph away from zero. This runs the bare instruction.

@@ -38,6 +38,7 @@ struct Format {
     bool is_nan(uint64_t code) const { return (code & ~sign()) > largest() + has_infinity; }
 
     double decode(uint64_t code) const;
+    double largest_value() const { return decode(largest()); }
     // To nearest, ties to even. A NaN keeps only its sign.
     uint64_t encode(double value, gg_overflow mode = GG_OVERFLOW_IEEE) const;
     bool overflows(double value) const;

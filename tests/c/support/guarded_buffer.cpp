@@ -14,6 +14,11 @@ namespace {
 
 constexpr int64_t kGuardBytes = 65536;  // a whole number of pages everywhere
 
+// Mapping is slow under an emulator, so buffers of the least size are used again.
+constexpr int kMostSpares = 16;
+char* spares[kMostSpares];
+int spare_count = 0;
+
 #ifdef _WIN32
 char* map_between_guards(int64_t bytes) {
     void* all = VirtualAlloc(nullptr, bytes + 2 * kGuardBytes, MEM_RESERVE, PAGE_NOACCESS);
@@ -40,7 +45,11 @@ void unmap_with_guards(char* inside, int64_t bytes) {
 
 GuardedBuffer::GuardedBuffer(int64_t least_bytes) {
     const int64_t bytes = (least_bytes / kGuardBytes + 1) * kGuardBytes;
-    begin_ = map_between_guards(bytes);
+    if (bytes == kGuardBytes && spare_count > 0) {
+        begin_ = spares[--spare_count];
+    } else {
+        begin_ = map_between_guards(bytes);
+    }
     if (!begin_) {
         std::perror("can't map a guarded buffer");
         std::exit(EXIT_FAILURE);
@@ -48,6 +57,12 @@ GuardedBuffer::GuardedBuffer(int64_t least_bytes) {
     end_ = begin_ + bytes;
 }
 
-GuardedBuffer::~GuardedBuffer() { unmap_with_guards(begin_, end_ - begin_); }
+GuardedBuffer::~GuardedBuffer() {
+    if (end_ - begin_ == kGuardBytes && spare_count < kMostSpares) {
+        spares[spare_count++] = begin_;
+    } else {
+        unmap_with_guards(begin_, end_ - begin_);
+    }
+}
 
 }  // namespace gg::test

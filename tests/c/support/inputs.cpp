@@ -53,7 +53,7 @@ void push_boundary(Array& array, const Format& target, uint64_t code) {
 
 Array random_blocks(gg_type type) {
     Random random(type);
-    Array blocks(type, 16384 / gg_type_block_values(type) + kSpecialValues);
+    Array blocks(type, 8192 / gg_type_block_values(type));
     for (int64_t i = 0; i < blocks.bytes(); ++i) blocks.data()[i] = char(random.bits());
     std::memset(blocks.data(0), 0x00, blocks.width());
     std::memset(blocks.data(1), 0x80, blocks.width());

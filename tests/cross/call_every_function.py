@@ -1,0 +1,119 @@
+"""Calls every public function, to show that none needs more than this CPU has.
+
+    qemu-x86_64 -cpu Nehalem "$(which python)" call_every_function.py sse2
+"""
+
+import inspect
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import erf
+
+import gg
+import gg.base
+import gg.checkpoint
+import gg.cpu
+from gg._quantized import BLOCK_FORMATS
+
+COMPUTE_TYPES = ["float32", "float16", "bfloat16"]
+FLOAT_TYPES = [*COMPUTE_TYPES, "float64", "float8_e4m3fn", "float8_e5m2"]
+
+# Every type holds these values exactly.
+X = np.random.default_rng(0).integers(-7, 8, (19, 67)).astype(np.float32) / 4
+called = set()
+
+
+def call(module, name, *args, **kwargs):
+    called.add(f"{module.__name__}.{name}")
+    return getattr(module, name)(*args, **kwargs)
+
+
+def assert_near(got, exact):
+    assert_allclose(got.astype(np.float64), exact, rtol=1e-2, atol=4e-3)
+
+
+def call_conversions():
+    for module in (gg.base, gg.cpu):
+        for narrow in ("fp16", "bf16"):
+            there = call(module, f"fp32_to_{narrow}", X)
+            assert_array_equal(call(module, f"{narrow}_to_fp32", there), X)
+    for source in FLOAT_TYPES:
+        table = gg.cpu.cast(X, source)
+        for target in FLOAT_TYPES:
+            for overflow in ("ieee", "saturate", "raise"):
+                assert_near(call(gg.cpu, "cast", table.T, target, overflow=overflow), X.T)
+            assert_near(call(gg.cpu, "get_rows", table, [3, 0], target), X[[3, 0]])
+        assert_near(call(gg.cpu, "vec_set", table, 1.5), 1.5)
+    for name, (_, block_bytes) in BLOCK_FORMATS.items():
+        data = np.random.default_rng(1).integers(0, 64, (2, block_bytes), dtype=np.uint8)
+        blocks = gg.Quantized(data, name)
+        assert_array_equal(gg.cpu.cast(blocks, "float32"), call(gg.base, "dequantize", blocks))
+
+
+def call_kernels():
+    gelu = X * (1 + erf(X / np.sqrt(2))) / 2
+    centred = X - X.mean(axis=1, keepdims=True)
+    exact = {
+        "gelu": gelu,
+        "gelu_erf": gelu,
+        "gelu_quick": X / (1 + np.exp(-1.702 * X)),
+        "silu": X / (1 + np.exp(-X)),
+        "softmax": np.exp(X) / np.exp(X).sum(axis=1, keepdims=True),
+        "layer_norm": centred / centred.std(axis=1, keepdims=True),
+        "rms_norm": X / np.sqrt((X * X).mean(axis=1, keepdims=True)),
+    }
+    assert_near(call(gg.cpu, "gelu_table", X), gelu)
+    for dtype in COMPUTE_TYPES:
+        x = gg.cpu.cast(X, dtype)
+        for name, result in exact.items():
+            assert_near(call(gg.cpu, name, x), result)
+        assert_near(call(gg.cpu, "add", x, x[0]), X + X[0])
+        assert_near(call(gg.cpu, "mul", x, 3), X * 3)
+        assert_near(call(gg.cpu, "linear", X, x), X @ X.T)
+        assert_near(gg.cpu.linear(X[0], np.asfortranarray(x)), X @ X[0])
+
+
+def call_settings(isa):
+    assert call(gg.cpu, "isa") == isa
+    assert list(call(gg.cpu, "available_isas")) == [isa, "scalar"]
+    call(gg.cpu, "set_num_threads", 2)
+    assert call(gg.cpu, "num_threads") == 2
+    assert (gg.cpu.cast(np.ones(1 << 22, np.float32), "float16").view(np.uint16) == 0x3C00).all()
+    call(gg.cpu, "release_memory")
+
+
+def call_the_rest():
+    assert_array_equal(call(gg, "from_dlpack", call(gg, "to_dlpack", X)), X)
+    assert Path(call(gg, "get_include")).is_dir()
+    assert Path(call(gg, "get_cmake_dir")).is_dir()
+    with tempfile.TemporaryDirectory() as folder:
+        wide, narrow = Path(folder, "wide.safetensors"), Path(folder, "narrow.safetensors")
+        safetensors.numpy.save_file({"x": X}, wide)
+        call(gg.checkpoint, "convert", wide, narrow, "float16")
+        with call(gg.checkpoint, "open", narrow) as tensors:
+            assert_array_equal(tensors["x"], X)
+
+
+def main(isa):
+    call_settings(isa)
+    for name in (isa, "scalar"):
+        call(gg.cpu, "set_isa", name)
+        call_conversions()
+        call_kernels()
+    call_the_rest()
+    public = {
+        f"{module.__name__}.{name}"
+        for module in (gg, gg.base, gg.cpu, gg.checkpoint)
+        for name, _ in inspect.getmembers(module, inspect.isroutine)
+        if not name.startswith("_")
+    }
+    assert public <= called, f"not called: {sorted(public - called)}"
+    print(f"{len(called)} functions ran on {isa}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
