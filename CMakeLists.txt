@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.20)
 
-file(STRINGS pyproject.toml version_line REGEX "^version = ")
+file(STRINGS python/gg/__init__.py version_line REGEX "^__version__ = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(gg VERSION ${version} LANGUAGES C CXX)
 

@@ -5,7 +5,7 @@
 
 namespace gg {
 
-constexpr int kMaxThreads = 1024;
+constexpr int kMaxThreads = 1024;  // gg._thread_count keeps to this too
 
 // `worker` is below `threads`, and no two tasks that run at once share it.
 using TaskFunction = void (*)(const void* context, int64_t task, int worker);

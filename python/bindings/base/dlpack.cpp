@@ -1,0 +1,184 @@
+#include "base/dlpack.h"
+
+#include <memory>
+#include <type_traits>
+
+#include "operand.h"
+
+namespace gg {
+namespace {
+
+// The binary layout of DLPack 1.x.
+struct Tensor {
+    void* data;
+    int32_t device_type;
+    int32_t device_id;
+    int32_t ndim;
+    uint8_t type_code;
+    uint8_t type_bits;
+    uint16_t type_lanes;
+    int64_t* shape;
+    int64_t* strides;  // in elements, or null for C order
+    uint64_t byte_offset;
+};
+
+struct Legacy {
+    static constexpr const char* kName = "dltensor";
+    static constexpr const char* kUsedName = "used_dltensor";
+    Tensor tensor;
+    void* context;
+    void (*deleter)(Legacy*);
+};
+
+struct Versioned {
+    static constexpr const char* kName = "dltensor_versioned";
+    static constexpr const char* kUsedName = "used_dltensor_versioned";
+    uint32_t major;
+    uint32_t minor;
+    void* context;
+    void (*deleter)(Versioned*);
+    uint64_t flags;
+    Tensor tensor;
+};
+
+constexpr uint64_t kReadOnly = 1;
+constexpr uint64_t kCopied = 2;
+constexpr int32_t kCpu = 1;
+
+template <class Managed>
+constexpr bool kIsVersioned = std::is_same_v<Managed, Versioned>;
+
+// The destructor of a capsule that owns a tensor, unless a consumer has renamed it.
+template <class Managed>
+void delete_if_unused(PyObject* capsule) {
+    if (!PyCapsule_IsValid(capsule, Managed::kName)) return;
+    auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName));
+    PyObject* type = nullptr;
+    PyObject* value = nullptr;
+    PyObject* traceback = nullptr;
+    PyErr_Fetch(&type, &value, &traceback);  // the deleter may run Python code
+    if (managed->deleter != nullptr) managed->deleter(managed);
+    PyErr_Restore(type, value, traceback);
+}
+
+template <class Managed>
+Ref consume(PyObject* capsule) {
+    auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName));
+    bool writeable = false;  // the old protocol can't say, and its producers may be immutable
+    if constexpr (kIsVersioned<Managed>) {
+        if (managed->major != 1) fail(PyExc_BufferError, "DLPack %u is too new", managed->major);
+        writeable = (managed->flags & (kReadOnly | kCopied)) == 0;
+    }
+    const Tensor& tensor = managed->tensor;
+    if (tensor.ndim < 0 || tensor.ndim > kMaxDims || tensor.type_lanes != 1 ||
+        tensor.type_bits == 0 || tensor.type_bits % 8 != 0) {
+        fail(PyExc_BufferError, "NumPy can't hold its elements or its %d axes", tensor.ndim);
+    }
+    npy_intp shape[kMaxDims];
+    npy_intp strides[kMaxDims];
+    const int item_size = tensor.type_bits / 8;
+    for (int i = 0; i < tensor.ndim; i++) {
+        shape[i] = tensor.shape[i];
+        strides[i] = tensor.strides ? tensor.strides[i] * item_size : 0;
+    }
+
+    static char nothing = 0;  // an empty tensor may have no address
+    char* data = tensor.data ? static_cast<char*>(tensor.data) + tensor.byte_offset : &nothing;
+    if (tensor.data == nullptr && PyArray_MultiplyList(shape, tensor.ndim) != 0) {
+        fail(PyExc_BufferError, "it has no memory");
+    }
+    Ref array(PyArray_New(&PyArray_Type, tensor.ndim, shape, NPY_VOID,
+                          tensor.strides ? strides : nullptr, data, item_size,
+                          writeable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+    Ref owner(PyCapsule_New(managed, Managed::kName, delete_if_unused<Managed>));
+    PyCapsule_SetName(capsule, Managed::kUsedName);
+    if (PyArray_SetBaseObject(array.array(), owner.release()) < 0) throw PythonError{};
+    return Ref(Py_BuildValue("Oi", array.get(), int{tensor.type_code}));
+}
+
+template <class Managed>
+struct Export {
+    Managed managed = {};
+    int64_t shape[kMaxDims] = {};
+    int64_t strides[kMaxDims] = {};
+    PyObject* array = nullptr;
+
+    // A consumer may call this from any thread, and even after Python has ended.
+    static void release(Managed* managed) {
+        const std::unique_ptr<Export> self(static_cast<Export*>(managed->context));
+        if (!Py_IsInitialized()) return;
+        const PyGILState_STATE state = PyGILState_Ensure();
+        Py_DECREF(self->array);
+        PyGILState_Release(state);
+    }
+};
+
+template <class Managed>
+Ref produce(const Operand& source, uint8_t type_code, bool copied) {
+    auto exported = std::make_unique<Export<Managed>>();
+    for (int i = 0; i < source.ndim; i++) {
+        exported->shape[i] = source.shape[i];
+        exported->strides[i] = source.strides[i] / source.item_size;
+    }
+    Managed& managed = exported->managed;
+    const auto bits = static_cast<uint8_t>(source.item_size * 8);
+    managed.tensor = {source.data,       kCpu, 0, source.ndim, type_code, bits, 1, exported->shape,
+                      exported->strides, 0};
+    managed.context = exported.get();
+    managed.deleter = Export<Managed>::release;
+    if constexpr (kIsVersioned<Managed>) {
+        managed.major = 1;
+        managed.minor = 1;  // the first with float8 types
+        managed.flags =
+            (PyArray_ISWRITEABLE(source.array.array()) ? 0 : kReadOnly) | (copied ? kCopied : 0);
+    }
+    Ref capsule(PyCapsule_New(&managed, Managed::kName, delete_if_unused<Managed>));
+    exported.release()->array = Py_NewRef(source.array.get());
+    return capsule;
+}
+
+constexpr Signature kFromCapsule = {"_from_capsule",
+                                    {"capsule"},
+                                    1,
+                                    1,
+                                    1,
+                                    R"(_from_capsule($module, capsule, /)
+--
+
+Take over a DLPack capsule. Return a view of its raw elements, and their type code.
+)"};
+
+Ref from_capsule(const Call& call) {
+    if (PyCapsule_IsValid(call[0], Versioned::kName)) return consume<Versioned>(call[0]);
+    if (PyCapsule_IsValid(call[0], Legacy::kName)) return consume<Legacy>(call[0]);
+    fail(PyExc_BufferError, "%R is no unused DLPack capsule", call[0]);
+}
+
+constexpr Signature kToCapsule = {"_to_capsule",
+                                  {"array", "code", "versioned", "copied"},
+                                  4,
+                                  4,
+                                  4,
+                                  R"(_to_capsule($module, array, code, versioned, copied, /)
+--
+
+Make a DLPack capsule that keeps the array alive.
+)"};
+
+Ref to_capsule(const Call& call) {
+    const Operand source = any_array(call, "array", call[0], GG_TYPE_F64);
+    const auto code = static_cast<uint8_t>(PyLong_AsLong(call[1]));
+    if (PyErr_Occurred()) throw PythonError{};
+    const bool copied = call[3] == Py_True;
+    return call[2] == Py_True ? produce<Versioned>(source, code, copied)
+                              : produce<Legacy>(source, code, copied);
+}
+
+}  // namespace
+
+void define_dlpack(PyObject* module) {
+    define<kFromCapsule, from_capsule>(module);
+    define<kToCapsule, to_capsule>(module);
+}
+
+}  // namespace gg

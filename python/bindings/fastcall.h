@@ -1,0 +1,60 @@
+// The adapter between METH_FASTCALL and our array functions. pybind11's own dispatch would cost
+// more than a thousand elements do.
+#pragma once
+
+#include <array>
+#include <new>
+
+#include "python_api.h"
+
+namespace gg {
+
+constexpr int kMaxParameters = 5;
+
+struct Signature {
+    const char* name;
+    std::array<const char*, kMaxParameters> parameters;
+    int positional_only;  // how many of the first parameters are each of these
+    int required;
+    int positional;
+    const char* doc;  // starts with the signature, in the form that `inspect` reads
+};
+
+struct Call {
+    const char* function;
+    std::array<PyObject*, kMaxParameters> values;  // borrowed, or null if left out
+
+    PyObject* operator[](int i) const { return values[i]; }
+    // Null for None too.
+    PyObject* optional(int i) const { return values[i] == Py_None ? nullptr : values[i]; }
+};
+
+using InternedNames = std::array<PyObject*, kMaxParameters>;
+
+Call bind(const Signature& signature, InternedNames& names, PyObject* const* arguments,
+          Py_ssize_t count, PyObject* keywords);
+
+template <const Signature& kSignature, Ref (*kBody)(const Call&)>
+PyObject* adapt(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count,
+                PyObject* keywords) {
+    static InternedNames names = {};
+    try {
+        return kBody(bind(kSignature, names, arguments, count, keywords)).release();
+    } catch (const PythonError&) {
+        return nullptr;
+    } catch (const std::bad_alloc&) {
+        return PyErr_NoMemory();
+    }
+}
+
+template <const Signature& kSignature, Ref (*kBody)(const Call&)>
+void define(PyObject* module) {
+    static PyMethodDef methods[] = {
+        {kSignature.name,
+         reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(adapt<kSignature, kBody>)),
+         METH_FASTCALL | METH_KEYWORDS, kSignature.doc},
+        {}};
+    if (PyModule_AddFunctions(module, methods) < 0) throw PythonError{};
+}
+
+}  // namespace gg

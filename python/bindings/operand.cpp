@@ -1,0 +1,216 @@
+#include "operand.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+#include "engine.h"
+
+namespace gg {
+namespace {
+
+// What gg._intake.as_array says of its array, when it doesn't name a type.
+constexpr long kAsItsDtype = -1;
+constexpr long kNumbers = -2;
+
+// Fills in dense strides in the order of like's, or returns null for C order.
+const npy_intp* strides_like(const View* like, Shape shape, int64_t item_size, npy_intp* strides) {
+    if (like == nullptr || like->dense || !(Shape{like->ndim, like->shape} == shape))
+        return nullptr;
+    for (int i = 0; i < shape.ndim; i++) {
+        if (like->strides[i] == 0 && shape.dims[i] > 1) return nullptr;
+    }
+    int axes[kMaxDims];
+    std::iota(axes, axes + shape.ndim, 0);
+    std::stable_sort(axes, axes + shape.ndim, [&](int a, int b) {
+        return std::abs(like->strides[a]) > std::abs(like->strides[b]);
+    });
+    for (int i = shape.ndim - 1; i >= 0; i--) {
+        strides[axes[i]] = item_size;
+        if (__builtin_mul_overflow(item_size, shape.dims[axes[i]], &item_size)) return nullptr;
+    }
+    return strides;
+}
+
+Operand allocate(Dtype dtype, Shape shape, const View* like) {
+    const int64_t item_size = gg_type_block_bytes(dtype.type);
+    npy_intp strides[kMaxDims];
+    const npy_intp* order = strides_like(like, shape, item_size, strides);
+    uint64_t bytes = item_size;  // if it wraps, NumPy refuses the shape
+    for (int i = 0; i < shape.ndim; i++) bytes *= shape.dims[i];
+    Ref array;
+    Ref descr = descr_of(dtype);
+    allocating(static_cast<int64_t>(bytes), [&] {
+        array = Ref(PyArray_NewFromDescr(&PyArray_Type,
+                                         reinterpret_cast<PyArray_Descr*>(descr.release()),
+                                         shape.ndim, shape.dims, order, nullptr, 0, nullptr));
+    });
+    return Operand(std::move(array));
+}
+
+Operand take(const Call& call, const char* name, PyObject* value, gg_type for_numbers,
+             bool to_write) {
+    if (PyArray_CheckExact(value)) return Operand(Ref::share(value));
+    const Ref pair = call_intake("as_array", "Ossii", value, call.function, name, int{to_write},
+                                 int{for_numbers != GG_TYPE_F64});
+    Operand operand(Ref::share(PyTuple_GET_ITEM(pair.get(), 0)));
+    const long meaning = PyLong_AsLong(PyTuple_GET_ITEM(pair.get(), 1));
+    if (meaning == kNumbers) {
+        Operand rounded = allocate({for_numbers}, operand.dimensions(), nullptr);
+        gg_cast(operand.data, GG_TYPE_F64, rounded.data, for_numbers, GG_OVERFLOW_IEEE,
+                operand.count);
+        return rounded;
+    }
+    if (meaning != kAsItsDtype) operand.type = static_cast<gg_type>(meaning);
+    return operand;
+}
+
+void check_type(const Call& call, const char* name, Operand& operand, const Accepts& accepts) {
+    if (accepts.has(operand.type)) return;
+    if (accepts.raw_bits && operand.type == GG_TYPE_INVALID &&
+        gg_type_block_bytes(accepts.for_numbers) == 2 &&
+        PyArray_TYPE(operand.array.array()) == NPY_UINT16) {
+        operand.type = accepts.for_numbers;
+        return;
+    }
+    const char* wanted = gg_type_name(accepts.for_numbers);
+    call_intake("refuse_type", "ssOzss", call.function, name, operand.array.get(),
+                gg_type_name(operand.type), accepts.description ? accepts.description : wanted,
+                wanted);
+    throw PythonError{};
+}
+
+struct Span {
+    const char* first;
+    const char* end;
+};
+
+Span span_of(const View& view) {
+    if (view.dense) return {view.data, view.data + view.count * view.item_size};
+    Span span = {view.data, view.data + view.item_size};
+    for (int i = 0; i < view.ndim; i++) {
+        (view.strides[i] < 0 ? span.first : span.end) += view.strides[i] * (view.shape[i] - 1);
+    }
+    return span;
+}
+
+// Whether each element of `out` covers its own element of `in`, and no other.
+bool same_elements(const Operand& in, const Operand& out) {
+    if (in.data != out.data || !(in.dimensions() == out.dimensions())) return false;
+    for (int i = 0; i < in.ndim; i++) {
+        if (in.shape[i] == 1) continue;
+        if (in.strides[i] != out.strides[i] || std::abs(in.strides[i]) < in.item_size) return false;
+    }
+    return true;
+}
+
+}  // namespace
+
+Operand::Operand(Ref from) : array(std::move(from)) {
+    PyArrayObject* source = array.array();
+    data = PyArray_BYTES(source);
+    ndim = PyArray_NDIM(source);
+    shape = PyArray_DIMS(source);
+    strides = PyArray_STRIDES(source);
+    for (int i = 0; i < ndim; i++) count *= shape[i];
+    item_size = PyArray_ITEMSIZE(source);
+    swapped = !PyArray_ISNOTSWAPPED(source);
+    dense = PyArray_IS_C_CONTIGUOUS(source) && !swapped;
+    type = type_of(PyArray_DESCR(source));
+}
+
+OwnedShape Operand::value_shape() const {
+    OwnedShape values;
+    values.append(shape, ndim);
+    if (gg_type_block_values(type) > 1) {
+        npy_intp& last = values.dims[ndim - 1];
+        last = last / gg_type_block_bytes(type) * gg_type_block_values(type);
+    }
+    return values;
+}
+
+Operand any_array(const Call& call, const char* name, PyObject* value, gg_type for_numbers) {
+    return take(call, name, value, for_numbers, false);
+}
+
+Operand input(const Call& call, const char* name, PyObject* value, const Accepts& accepts) {
+    Operand operand = take(call, name, value, accepts.for_numbers, false);
+    check_type(call, name, operand, accepts);
+    return operand;
+}
+
+Operand destination(const Call& call, PyObject* value, const Accepts& accepts) {
+    Operand out = take(call, "out", value, accepts.for_numbers, true);
+    check_type(call, "out", out, accepts);
+    if (!PyArray_ISWRITEABLE(out.array.array())) {
+        fail(PyExc_ValueError, "%s: out is read-only; pass a writeable array", call.function);
+    }
+    for (int i = 0; !out.dense && out.count > 0 && i < out.ndim; i++) {
+        if (out.shape[i] > 1 && std::abs(out.strides[i]) < out.item_size) {
+            fail(PyExc_ValueError,
+                 "%s: out's elements share memory along axis %d; pass an array that isn't "
+                 "broadcast",
+                 call.function, i);
+        }
+    }
+    return out;
+}
+
+bool is_number(PyObject* value) {
+    if (PyArray_CheckExact(value)) return false;
+    if (PyFloat_Check(value) || PyLong_Check(value)) return true;
+    return call_intake("is_number", "(O)", value).get() == Py_True;
+}
+
+Number::Number(const Call& call, const char* name, PyObject* value, gg_type type) {
+    data = reinterpret_cast<char*>(&bits_);
+    item_size = gg_type_block_bytes(type);
+    int too_long = 0;
+    const long long whole =
+        PyLong_CheckExact(value) ? PyLong_AsLongLongAndOverflow(value, &too_long) : 0;
+    constexpr long long kExact = 1LL << 53;
+    double wide = 0;
+    if (PyFloat_Check(value)) {
+        wide = PyFloat_AS_DOUBLE(value);
+    } else if (PyLong_CheckExact(value) && too_long == 0 && -kExact < whole && whole < kExact) {
+        wide = static_cast<double>(whole);
+    } else if (PyArray_IsScalar(value, Float)) {
+        const float narrow = PyArrayScalar_VAL(value, Float);
+        gg_cast(&narrow, GG_TYPE_F32, data, type, GG_OVERFLOW_IEEE, 1);
+        return;
+    } else {
+        wide = PyFloat_AsDouble(
+            call_intake("as_double", "Ossi", value, call.function, name, int{type != GG_TYPE_F64})
+                .get());
+    }
+    gg_cast(&wide, GG_TYPE_F64, data, type, GG_OVERFLOW_IEEE, 1);
+}
+
+Result::Result(const Call& call, PyObject* out, Dtype dtype, Shape shape, const View* like,
+               bool raw_bits)
+    : Operand(out ? destination(call, out, only(dtype.type, raw_bits))
+                  : allocate(dtype, shape, like)),
+      out_(out) {
+    if (out != nullptr && !(dimensions() == shape)) {
+        fail(PyExc_ValueError, "%s: out has shape %R, but the result has shape %R", call.function,
+             dimensions().tuple().get(), shape.tuple().get());
+    }
+}
+
+void Result::protect(Operand& operand, bool elementwise) const {
+    if (out_ == nullptr || count == 0 || operand.count == 0 || operand.data == nullptr) return;
+    const Span written = span_of(*this);
+    const Span read = span_of(operand);
+    if (written.end <= read.first || read.end <= written.first) return;
+    if (elementwise && same_elements(operand, *this)) return;
+    const gg_type type = operand.type;
+    operand = Operand(call_intake("apart_from", "OO", operand.array.get(), array.get()));
+    operand.type = type;
+}
+
+Ref Result::finish() {
+    if (out_ != nullptr) return Ref::share(out_);
+    return Ref(PyArray_Return(reinterpret_cast<PyArrayObject*>(array.release())));
+}
+
+}  // namespace gg

@@ -1,0 +1,69 @@
+// Python's and NumPy's C interfaces, with an owning reference and errors that unwind.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL gg_numpy_api
+#ifndef GG_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
+
+#include <utility>
+
+namespace gg {
+
+// Thrown once Python's error indicator is set.
+struct PythonError {};
+
+template <class... Values>
+[[noreturn]] void fail(PyObject* type, const char* format, Values... values) {
+    PyErr_Format(type, format, values...);
+    throw PythonError{};
+}
+
+class Ref {
+public:
+    Ref() = default;
+    // Takes over a new reference, or throws for the null that stands for an error.
+    explicit Ref(PyObject* owned) : object_(owned) {
+        if (owned == nullptr) throw PythonError{};
+    }
+    Ref(Ref&& other) noexcept : object_(other.release()) {}
+    Ref& operator=(Ref&& other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
+    }
+    ~Ref() { Py_XDECREF(object_); }
+
+    static Ref share(PyObject* borrowed) { return Ref(Py_NewRef(borrowed)); }
+    PyObject* get() const { return object_; }
+    PyArrayObject* array() const { return reinterpret_cast<PyArrayObject*>(object_); }
+    PyObject* release() { return std::exchange(object_, nullptr); }
+
+private:
+    PyObject* object_ = nullptr;
+};
+
+inline Ref imported(const char* module, const char* name) {
+    return Ref(PyObject_GetAttrString(Ref(PyImport_ImportModule(module)).get(), name));
+}
+
+// Rare inputs are handled in Python, by gg._intake. `format` is Py_BuildValue's.
+template <class... Values>
+Ref call_intake(const char* function, const char* format, Values... values) {
+    return Ref(PyObject_CallFunction(imported("gg._intake", function).get(), format, values...));
+}
+
+inline Ref tuple_of(int count, const npy_intp* values) {
+    return Ref(PyArray_IntTupleFromIntp(count, values));
+}
+
+// Each module calls this once, before anything else.
+void import_numpy();
+
+}  // namespace gg

@@ -1,0 +1,181 @@
+"""The compiled modules' slow paths: inputs that aren't plain arrays, and the longer errors."""
+
+import math
+import numbers
+import sys
+from fractions import Fraction
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gg._dlpack import ML_DTYPES, borrow, plain_view
+from gg._dlpack import dtype_named as dtype_named
+from gg._quantized import Quantized
+from gg.base import _TYPES
+
+# What `as_array` says of an array, where it doesn't give the id of a type.
+_AS_ITS_DTYPE = -1
+_NUMBERS = -2  # float64 values, still to be rounded to the function's type
+
+_SEQUENCES = (list, tuple, range)
+
+
+def as_array(
+    value: Any, function: str, name: str, to_write: bool, will_narrow: bool
+) -> tuple[NDArray[Any], int]:
+    """Any supported argument as an ndarray, and how to read it."""
+    label = f"{function}: {name}"
+    if isinstance(value, np.ndarray):
+        return plain_view(value, label), _AS_ITS_DTYPE
+    if hasattr(value, "__dask_graph__"):
+        raise TypeError(
+            f"{label} is a Dask array, which this would compute whole. "
+            f"Call {name}.map_blocks(gg.cpu.{function}, ...) instead"
+        )
+    if isinstance(value, (np.generic, numbers.Number, Quantized, *_SEQUENCES)):
+        if to_write:
+            raise TypeError(f"{label} is a {type(value).__name__}; expected an array to write to")
+        if isinstance(value, Quantized):
+            return value.data, _TYPES[value.format][0]
+        if isinstance(value, np.generic):
+            return np.asarray(value), _AS_ITS_DTYPE
+        return _as_doubles(value, function, name, will_narrow), _NUMBERS
+    if hasattr(value, "__dlpack__"):
+        raw, dtype = borrow(value, label)
+        if to_write and not raw.flags.writeable:
+            raise ValueError(
+                f"{label} is read-only, or from a library without the versioned DLPack protocol. "
+                "Pass a writeable array"
+            )
+        if dtype in ML_DTYPES:
+            return raw, _TYPES[dtype][0]
+        return raw.view(dtype), _AS_ITS_DTYPE
+    try:
+        return np.asarray(memoryview(value)), _AS_ITS_DTYPE
+    except TypeError:
+        way_out = f". Convert it with np.asarray({name})" if hasattr(value, "__array__") else ""
+        raise TypeError(
+            f"{label} is a {type(value).__name__}; expected an array, a buffer or a DLPack "
+            f"tensor{way_out}"
+        ) from None
+
+
+def is_number(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype.kind in "biuf" or value.dtype.name in ML_DTYPES
+    return isinstance(value, numbers.Real)
+
+
+def as_double(value: Any, function: str, name: str, will_narrow: bool) -> float:
+    """A real number as a double. If it will be rounded again, this step rounds to odd."""
+    if not is_number(value):
+        raise TypeError(f"{function}: {name} is a {type(value).__name__}; expected a real number")
+    if isinstance(value, np.generic):
+        if value.dtype.name in _TYPES:
+            return _widened(value)
+        value = value.item()
+    if isinstance(value, float) or value != value or value in (0, math.inf, -math.inf):
+        return float(value)
+    exact = Fraction(*value.as_integer_ratio())
+    try:
+        nearest = exact.numerator / exact.denominator
+    except OverflowError:
+        size = sys.float_info.max if will_narrow else math.inf
+        return size if exact > 0 else -size
+    if will_narrow and nearest != exact and not np.float64(nearest).view(np.uint64) % 2:
+        return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
+    return nearest
+
+
+def _widened(value: np.generic) -> float:
+    """Like float(value), which would lose a subnormal where the CPU flushes them."""
+    if value.dtype.name not in ("float32", "bfloat16"):
+        return float(value.item())
+    bits = int(value.view(f"u{value.itemsize}")) << (32 - 8 * value.itemsize)
+    if bits & 0x7F800000:
+        return float(value.item())
+    return math.ldexp(bits & 0x7FFFFF, -149) * (-1 if bits >> 31 else 1)
+
+
+def _as_doubles(values: Any, function: str, name: str, will_narrow: bool) -> NDArray[np.float64]:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{function}: {name} is ragged; expected rows of one length") from None
+    if array.dtype.kind in "biuf" and array.itemsize <= 8:
+        doubles = np.array(array, np.float64, order="C")
+        if not (np.isfinite(doubles) & (np.abs(doubles) >= 2.0**53)).any():  # no integer rounded
+            return doubles
+    label = name if array.ndim == 0 else f"an element of {name}"
+    exact = [as_double(v, function, label, will_narrow) for v in np.array(values, object).flat]
+    return np.array(exact, np.float64).reshape(array.shape)
+
+
+def as_ids(value: Any, rows: int) -> NDArray[Any]:
+    if not isinstance(value, (numbers.Number, *_SEQUENCES)):
+        array, meaning = as_array(value, "get_rows", "ids", False, False)
+        if meaning != _AS_ITS_DTYPE:
+            raise TypeError("get_rows: ids holds floats; expected an integer type")
+        return array
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError("get_rows: ids is ragged; expected rows of one length") from None
+    if array.dtype.kind in "fO":  # also an empty list, and integers that no one type holds
+        exact = np.array(value, object)
+        if all(isinstance(i, numbers.Integral) for i in exact.flat):
+            check_ids(exact, rows)
+            return exact.astype(np.int64)
+    return array
+
+
+def check_ids(ids: NDArray[Any], rows: int) -> None:
+    for position, value in enumerate(ids.flat):
+        if not 0 <= int(value) < rows:
+            hint = ". Negative ids don't count from the end: leave them out" if value < 0 else ""
+            where = _element("ids", position, ids.shape)
+            raise IndexError(f"get_rows: {where} is {value}, but table has {rows} rows{hint}")
+
+
+def apart_from(source: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
+    """`source`, or a copy if it may share memory with `out`."""
+    overlaps = np.may_share_memory(source, out, max_work=100_000)  # type: ignore[arg-type,unused-ignore]
+    return source.copy(order="K") if overlaps else source
+
+
+def refuse_type(
+    function: str, name: str, array: NDArray[Any], ours: str | None, expected: str, wanted: str
+) -> NoReturn:
+    """`ours` is gg's name for the array's type, and `wanted` a type that would do."""
+    if name == "out":
+        way_out = "Pass an array of such a type"
+    elif function == "dequantize":
+        way_out = "Wrap a uint8 array of blocks with gg.Quantized(data, format)"
+    elif ours is not None:
+        way_out = f'Convert it with gg.cpu.cast({name}, "{wanted}")'
+    elif array.dtype.kind in "uV" and array.itemsize == 2:
+        way_out = (
+            f"For raw bits, pass {name}.view(np.float16) or {name}.view(ml_dtypes.bfloat16), or "
+            f"call fp16_to_fp32 or bf16_to_fp32; for numbers, {name}.astype(np.float32)"
+        )
+    elif array.dtype.kind == "c":
+        way_out = f"Pass {name}.real or {name}.imag"
+    else:
+        way_out = f"Convert it with {name}.astype(np.float32)"
+    actual = ours or array.dtype.name
+    raise TypeError(f"{function}: {name} is {actual}; expected {expected}. {way_out}")
+
+
+def refuse_overflow(position: int, shape: tuple[int, ...], value: float, dtype: str) -> NoReturn:
+    raise OverflowError(
+        f"cast: {_element('x', position, shape)} is {value!r}, which overflows {dtype}. "
+        'Pass overflow="saturate", or choose a type with a wider range'
+    )
+
+
+def _element(name: str, position: int, shape: tuple[int, ...]) -> str:
+    """How to index the element at a position in C order."""
+    if not shape:
+        return name
+    return f"{name}[{', '.join(map(str, np.unravel_index(position, shape)))}]"
