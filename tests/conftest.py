@@ -1,0 +1,57 @@
+import os
+
+import hypothesis
+import pytest
+
+from gg import cpu
+
+hypothesis.settings.register_profile(
+    "gg",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[
+        hypothesis.HealthCheck.too_slow,
+        # The fixtures only choose an instruction set and a thread count, which examples can share.
+        hypothesis.HealthCheck.function_scoped_fixture,
+    ],
+)
+hypothesis.settings.load_profile("gg")
+
+pytest.register_assert_rewrite("compare", "operations", "processes")
+
+
+@pytest.fixture(params=cpu.available_isas())
+def isa(request):
+    """Runs the test once on each instruction set that this CPU has."""
+    cpu.set_isa(request.param)
+    assert cpu.isa() == request.param
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def restore_settings():
+    isa, threads = cpu.isa(), cpu.num_threads()
+    yield
+    cpu.set_isa(isa)
+    cpu.set_num_threads(threads)
+
+
+def fail_if_module_was_missing(report):
+    """CI installs every optional module, so there a skip for one would hide untested code."""
+    if report.skipped and os.environ.get("GG_TEST_NO_SKIPS") == "1":
+        reason = str(report.longrepr)
+        if "could not import" in reason:
+            report.outcome = "failed"
+            report.longrepr = f"GG_TEST_NO_SKIPS is set, and the test was skipped: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_module_was_missing((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_module_was_missing((yield))

@@ -1,0 +1,39 @@
+# Sourced by each packaging check. Those run from the repository root, in a virtual environment.
+# Their one argument, if given, is the directory to make their scratch directory in.
+set -euo pipefail
+
+root=$PWD
+parent=${1:-${TMPDIR:-/tmp}}
+mkdir -p "$parent"
+scratch=$(mktemp -d "$(realpath "$parent")/gg-packaging-XXXXXX")
+trap 'rm -rf "$scratch"' EXIT
+
+# Nothing may find gg in the checkout.
+cd "$scratch"
+unset PYTHONPATH LD_LIBRARY_PATH
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+
+fail() {
+    echo "$(basename "$0"): $*" >&2
+    exit 1
+}
+
+# new_environment NAME PIP_ARGUMENT...
+new_environment() {
+    python -m venv "$1"
+    "$1/bin/pip" install --quiet "${@:2}"
+}
+
+# Leaves the sdist in dist/, and the tools that handle it in tools/.
+build_sdist() {
+    new_environment tools build auditwheel patchelf
+    tools/bin/python -m build --sdist --outdir dist "$root"
+}
+
+# check_installation ENVIRONMENT
+check_installation() {
+    "$1/bin/pip" check
+    "$1/bin/gg" info
+    "$1/bin/python" -m gg info >/dev/null
+    "$1/bin/gg" bench
+}

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Runs the tests on the oldest Python and NumPy that gg supports, and on the newest that there are.
+# pytest's settings make every warning an error.
+source "$(dirname "$0")/common.sh"
+
+command -v micromamba >/dev/null || fail "micromamba is needed, to install the Pythons"
+build_sdist
+sdist=$(echo dist/*.tar.gz)
+
+# test_on NAME PYTHON_SPECIFICATION PIP_REQUIREMENT...
+test_on() {
+    local python=$scratch/$1/bin/python
+    micromamba create --yes --quiet --prefix "$scratch/$1" --override-channels \
+        --channel conda-forge "$2" pip
+    "$python" -m pip install --quiet --root-user-action=ignore --no-cache-dir \
+        "${sdist}[test]" "${@:3}"
+    "$python" -c 'import sys, numpy; print("Python", sys.version, "NumPy", numpy.__version__)'
+    # These environments have no torch, so its tests may skip.
+    (cd "$root" && GG_TEST_NO_SKIPS=0 "$python" -m pytest -q -p no:cacheprovider)
+}
+
+test_on oldest 'python=3.10' 'numpy==1.26.*'
+test_on newest 'python>=3.14' 'numpy>=2'

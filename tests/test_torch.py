@@ -1,0 +1,114 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import gg
+from compare import assert_same_bits
+from float_formats import DTYPES, FLOAT_TYPES, bits, exact, random_values
+from gg import cpu
+from operations import OPERATIONS
+
+torch = pytest.importorskip("torch")
+
+
+def tensor_of(array):
+    """A copy in torch's own memory, made without gg."""
+    raw = torch.from_numpy(np.ascontiguousarray(array).view(np.uint8)).clone()
+    return raw.view(getattr(torch, array.dtype.name))
+
+
+def array_of(tensor, dtype):
+    return tensor.contiguous().view(torch.uint8).numpy().view(DTYPES[dtype])
+
+
+def test_a_bf16_tensor_is_read_without_a_copy():
+    tensor = torch.tensor([1, 2, 3], dtype=torch.bfloat16)
+    view = gg.from_dlpack(tensor)
+    assert view.dtype == DTYPES["bfloat16"]
+    assert bits(view).tolist() == [0x3F80, 0x4000, 0x4040]
+    assert view.ctypes.data == tensor.data_ptr()
+    view[0] = 5
+    assert cpu.bf16_to_fp32(tensor).tolist() == tensor.tolist() == [5, 2, 3]
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_each_type_goes_both_ways_as_a_view(dtype):
+    array = random_values((4, 6), dtype)
+    tensor = torch.from_dlpack(gg.to_dlpack(array.T[1::2]))
+    assert tensor.dtype == getattr(torch, dtype)
+    assert tensor.data_ptr() == array.T[1::2].ctypes.data
+    assert tensor.double().tolist() == exact(array.T[1::2]).tolist()
+    assert_same_bits(gg.from_dlpack(tensor_of(array).T[1::2]), array.T[1::2])
+
+
+@pytest.mark.parametrize("operation", OPERATIONS, ids=repr)
+def test_every_function_takes_tensors_in_and_as_out(operation):
+    x = operation.sample()
+    expected, out = operation.call(x), tensor_of(operation.blank((37, 5))).T
+    operation.assert_agree(operation.call(tensor_of(x)), expected)
+    assert operation.call(tensor_of(x), out=out) is out
+    operation.assert_agree(array_of(out, operation.result), expected)
+
+
+def test_ids_expanded_empty_and_scalar_tensors():
+    table = torch.arange(6, dtype=torch.bfloat16).reshape(3, 2)
+    assert cpu.get_rows(table, torch.tensor([2, 0])).tolist() == [[4, 5], [0, 1]]
+    assert cpu.cast(table[1].expand(2, 2), "float32").tolist() == [[2, 3], [2, 3]]
+    assert cpu.gelu(torch.empty(0, 3)).shape == (0, 3)
+    assert cpu.cast(table[2, 1], "float32") == 5
+
+
+def test_two_tensors_over_the_same_memory():
+    tensor = torch.arange(5000.0)
+    cpu.mul(tensor[:-1], 2, out=tensor[1:])
+    assert tensor[1:].tolist() == list(range(0, 9998, 2))
+
+
+@pytest.mark.parametrize("call", [gg.from_dlpack, cpu.gelu, lambda t: cpu.vec_set(t, 0)])
+def test_a_tensor_that_requires_gradients_points_to_detach(call):
+    for tensor in (torch.ones(2, requires_grad=True), torch.nn.Parameter(torch.ones(2))):
+        with pytest.raises((TypeError, ValueError, BufferError), match=r"detach\(\)"):
+            call(tensor)
+        assert tensor.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [torch.ones(2, device="meta"), torch.ones(2).to_sparse(), torch.ones(2, dtype=torch.int32)],
+    ids=["meta", "sparse", "integer"],
+)
+def test_a_tensor_with_no_floats_in_memory_is_refused(tensor):
+    with pytest.raises((TypeError, ValueError, BufferError), match=r"gelu: x"):
+        cpu.gelu(tensor)
+
+
+def test_a_lazily_negated_tensor_is_not_read_with_the_wrong_sign():
+    negated = torch.tensor([1 + 2j]).conj().imag
+    assert negated.is_neg()
+    with pytest.raises((TypeError, ValueError, BufferError), match="resolve_neg"):
+        cpu.cast(negated, "float32")
+
+
+def test_a_tensor_keeps_its_array_alive_and_no_longer():
+    array = cpu.cast(np.ones(2**20, np.float32), "bfloat16")
+    alive, tensor = weakref.ref(array), torch.from_dlpack(gg.to_dlpack(array))[1:]
+    del array
+    gc.collect()
+    assert alive() is not None
+    assert bool((tensor == 1).all())
+    del tensor
+    assert alive() is None
+
+
+def test_a_view_keeps_its_tensor_alive_and_no_longer():
+    memory = np.full(4, 0x3F80, np.int16)
+    alive, view = weakref.ref(memory), gg.from_dlpack(torch.from_numpy(memory).view(torch.bfloat16))
+    del memory
+    gc.collect()
+    assert alive() is not None
+    assert exact(view).tolist() == [1] * 4
+    del view
+    gc.collect()
+    assert alive() is None
