@@ -114,7 +114,5 @@ def map_tensor(file: TensorFile, entry: TensorEntry) -> Tensor:
 
 def _numpy_dtype(name: str) -> np.dtype[Any]:
     if name.startswith(("bfloat", "float8")):
-        import ml_dtypes  # slow, so only for a tensor that needs it
-
-        return np.dtype(getattr(ml_dtypes, name))
+        import ml_dtypes  # noqa: F401 - it teaches NumPy these names, but is slow to import
     return np.dtype(name)

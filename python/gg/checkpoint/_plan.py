@@ -52,7 +52,9 @@ class Plan:
             weights = read_weights(source)
         elif not (source / _PIPELINE_INDEX).is_file():
             weights = read_weights(find_weights(source))
-        self.is_folder = source.is_dir() or (weights is not None and weights.index is not None)
+        self.is_folder = source.is_dir() or (
+            weights is not None and weights.shard_index is not None
+        )
         # An index stands for its folder.
         self.root = source.parent if self.is_folder and not source.is_dir() else source
         if self.is_folder:
@@ -116,15 +118,15 @@ class Plan:
         refuse_quantized_tensors(weights)
         plans = [self._plan_tensor_file(file) for file in weights.files]
         self.tensor_files |= {plan.source.path.relative_to(self.root): plan for plan in plans}
-        if weights.index is not None:
+        if weights.shard_index is not None:
             total = {"total_size": sum(plan.data_bytes for plan in plans)}
-            weight_map = weights.index["weight_map"] | {
+            weight_map = weights.shard_index["weight_map"] | {
                 move.target.name: plan.source.path.relative_to(weights.path.parent).as_posix()
                 for plan in plans
                 for move in plan.moves
             }
-            metadata = (weights.index.get("metadata") or {}) | total
-            index = weights.index | {"metadata": metadata, "weight_map": weight_map}
+            metadata = (weights.shard_index.get("metadata") or {}) | total
+            index = weights.shard_index | {"metadata": metadata, "weight_map": weight_map}
             self.rewritten[weights.path.relative_to(self.root)] = _json.format_object(index)
 
     def _plan_tensor_file(self, file: TensorFile) -> TensorFilePlan:

@@ -18,7 +18,7 @@ class Weights(NamedTuple):
 
     path: Path  # of the index, or else of the first file
     files: list[TensorFile]
-    index: dict[str, Any] | None = None
+    shard_index: dict[str, Any] | None = None
 
 
 def read_weights(path: Path) -> Weights:

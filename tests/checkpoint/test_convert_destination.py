@@ -1,0 +1,214 @@
+"""The destination appears whole or not at all, and never at the source's cost."""
+
+import errno
+import os
+import signal
+import stat
+
+import pytest
+from model_makers import as_cache_snapshot, normal, run_gg, save, save_sharded, stored, tree
+
+import gg.checkpoint
+from gg.checkpoint._convert import Conversion
+
+OLD = {"old.txt": b"the old model"}
+
+
+@pytest.fixture
+def src(tmp_path):
+    save_sharded(tmp_path / "models" / "src")
+    return tmp_path / "models" / "src"
+
+
+@pytest.fixture
+def dst(tmp_path):
+    (tmp_path / "out").mkdir()
+    return tmp_path / "out" / "dst"
+
+
+@pytest.fixture
+def old_dst(dst):
+    dst.mkdir()
+    (dst / "old.txt").write_bytes(OLD["old.txt"])
+    return dst
+
+
+@pytest.fixture
+def whole(tmp_path, src):
+    gg.checkpoint.convert(src, tmp_path / "whole", "fp16")
+    return tree(tmp_path / "whole")
+
+
+def convert_until(function, signal_number, src, dst):
+    """Run gg convert --overwrite, and signal it as it first calls `function`."""
+    prelude = f"""
+import os, shutil, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+original = {function}
+def signal_first(*arguments, **options):
+    {function} = original
+    signal.raise_signal({int(signal_number)})
+    return original(*arguments, **options)
+{function} = signal_first
+"""
+    return run_gg("convert", src, dst, "--dtype", "fp16", "--overwrite", prelude=prelude)
+
+
+@pytest.mark.parametrize(
+    ("place", "cause"),
+    [
+        ("models/src", "is the source"),
+        ("models/../models/src/", "is the source"),
+        ("link", "is the source"),
+        ("models/src/new", "lies inside the source"),
+        ("models/src/config.json", "lies inside the source"),
+        ("link/new", "lies inside the source"),
+        ("models", "holds the source"),
+        ("models/src/..", "holds the source"),
+        (".", "holds the source"),
+        ("", "an empty path"),
+    ],
+)
+def test_a_destination_tangled_with_the_source(tmp_path, monkeypatch, src, place, cause):
+    (tmp_path / "link").symlink_to(src)
+    monkeypatch.chdir(tmp_path)
+    before = tree(tmp_path)
+    for source in ("models/src", "link"):
+        with pytest.raises(ValueError, match=cause):
+            gg.checkpoint.convert(source, place, "fp16", overwrite=True)
+    assert tree(tmp_path) == before
+
+
+def test_a_destination_that_holds_what_the_source_links_to(tmp_path, src):
+    snapshot = as_cache_snapshot(src, tmp_path / "cache")
+    for place in (tmp_path / "cache" / "blobs", (snapshot / "config.json").resolve()):
+        with pytest.raises(ValueError, match="holds the source"):
+            gg.checkpoint.convert(snapshot, place, "fp16", overwrite=True)
+
+
+def test_a_file_is_not_converted_onto_itself_or_in_place_of_a_folder(tmp_path, old_dst):
+    path = save(tmp_path / "m.safetensors")
+    with pytest.raises(ValueError, match="is the source"):
+        gg.checkpoint.convert(path, path, "fp16", overwrite=True)
+    with pytest.raises(ValueError, match="is a folder, but the source is one file"):
+        gg.checkpoint.convert(path, old_dst, "fp16", overwrite=True)
+    assert tree(old_dst) == OLD
+
+
+def test_a_name_that_only_starts_like_the_sources(src, whole):
+    gg.checkpoint.convert(src, f"{src}-fp16/", "fp16")
+    assert tree(src.with_name("src-fp16")) == whole
+
+
+def test_a_missing_parent(src, dst):
+    with pytest.raises(FileNotFoundError, match="Make it first"):
+        gg.checkpoint.convert(src, dst / "deeper", "fp16")
+
+
+def test_an_existing_folder_is_replaced_only_when_asked(src, old_dst, whole):
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        gg.checkpoint.convert(src, old_dst, "fp16")
+    assert tree(old_dst) == OLD
+    gg.checkpoint.convert(src, old_dst, "fp16", overwrite=True)
+    assert tree(old_dst) == whole
+    assert os.listdir(old_dst.parent) == ["dst"]
+
+
+def test_replacing_a_file_spares_its_readers(tmp_path, dst):
+    mapped = gg.checkpoint.open(save(dst, {"old": normal(3)}))["old"]
+    gg.checkpoint.convert(save(tmp_path / "m"), dst, "fp16", overwrite=True)
+    assert list(stored(dst)) == ["w"]
+    assert mapped.tolist() == normal(3).tolist()
+
+
+def test_a_link_is_replaced_and_not_what_it_points_to(src, old_dst, whole):
+    link = old_dst.with_name("link")
+    link.symlink_to(old_dst)
+    gg.checkpoint.convert(src, link, "fp16", overwrite=True)
+    assert (tree(link), tree(old_dst)) == (whole, OLD)
+
+
+def test_the_result_has_ordinary_permissions(src, dst):
+    previous = os.umask(0o022)
+    try:
+        gg.checkpoint.convert(src, dst, "fp16")
+    finally:
+        os.umask(previous)
+    assert stat.S_IMODE(dst.stat().st_mode) == 0o755
+    assert {stat.S_IMODE(path.stat().st_mode) for path in dst.iterdir()} == {0o644}
+
+
+def test_of_two_conversions_at_once_the_later_to_finish_gives_way(src, dst, whole):
+    def overtake(nbytes):
+        if not dst.exists():
+            gg.checkpoint.convert(src, dst, "fp16")
+            assert len(os.listdir(dst.parent)) == 2, "the running attempt was taken for dead"
+
+    with pytest.raises(FileExistsError):
+        Conversion(src, dst, "bf16", (), "raise", False).run(overtake)
+    assert tree(dst) == whole
+    assert os.listdir(dst.parent) == ["dst"]
+
+
+@pytest.mark.parametrize(
+    ("function", "number"),
+    [
+        ("os.fsync", signal.SIGINT),  # with one shard written
+        ("os.fsync", signal.SIGTERM),
+        ("os.fsync", signal.SIGHUP),
+        ("os.replace", signal.SIGINT),  # with the old folder moved aside
+    ],
+)
+def test_ctrl_c_and_kill_leave_things_as_they_were(src, old_dst, function, number):
+    result = convert_until(function, number, src, old_dst)
+    assert result.returncode == 128 + number
+    assert "Traceback" not in result.stderr
+    assert tree(old_dst) == OLD
+    assert os.listdir(old_dst.parent) == ["dst"]
+
+
+def test_kill_9_while_writing_leaves_no_destination_and_the_next_run_tidies_up(src, dst, whole):
+    assert convert_until("os.fsync", signal.SIGKILL, src, dst).returncode == -signal.SIGKILL
+    (leftover,) = os.listdir(dst.parent)
+    assert leftover.startswith(".gg-partial-")
+    gg.checkpoint.convert(src, dst, "fp16")
+    assert tree(dst) == whole
+    assert os.listdir(dst.parent) == ["dst"]
+
+
+@pytest.mark.parametrize("function", ["os.rename", "os.replace", "shutil.rmtree"])
+def test_kill_9_at_each_step_of_replacing_loses_nothing(src, old_dst, whole, function):
+    assert convert_until(function, signal.SIGKILL, src, old_dst).returncode == -signal.SIGKILL
+    survivor = whole if function == "shutil.rmtree" else OLD
+    assert tree(old_dst) == ({} if function == "os.replace" else survivor)
+    with pytest.raises(FileExistsError):
+        gg.checkpoint.convert(src, old_dst, "fp16")
+    assert tree(old_dst) == survivor
+    assert os.listdir(old_dst.parent) == ["dst"]
+
+
+def test_a_disk_that_fills_up_during_a_write(src, old_dst):
+    # The limit makes the kernel fail a write halfway, as a full disk does.
+    save(src / "model.safetensors", {"w": normal(2**18)})
+    prelude = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))"
+    result = run_gg("convert", src, old_dst, "--dtype", "fp16", "--overwrite", prelude=prelude)
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    assert "the result needs 512.0 KiB" in line
+    assert str(old_dst) in line
+    assert tree(old_dst) == OLD
+    assert os.listdir(old_dst.parent) == ["dst"]
+
+
+@pytest.mark.parametrize("function", ["fsync", "replace"])
+def test_a_disk_that_says_it_is_full_only_at_the_end(monkeypatch, src, old_dst, function):
+    def no_space(*arguments):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, function, no_space)
+    with pytest.raises(OSError, match="No space left") as caught:
+        gg.checkpoint.convert(src, old_dst, "fp16", overwrite=True)
+    assert caught.value.errno == errno.ENOSPC
+    assert tree(old_dst) == OLD
+    assert os.listdir(old_dst.parent) == ["dst"]

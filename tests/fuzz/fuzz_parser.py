@@ -1,0 +1,46 @@
+"""Fuzz a header parser with atheris. Any further arguments go to libFuzzer.
+
+    python tests/fuzz/fuzz_parser.py safetensors -max_total_time=600
+    python tests/fuzz/fuzz_parser.py gguf -max_total_time=600
+
+The seeds and the properties are those of the mutation tests in tests/checkpoint.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["gg.checkpoint"]):
+    import gg.checkpoint  # noqa: F401
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "checkpoint"))
+import parser_properties
+
+
+def mutate_safetensors(data, max_size, seed):
+    """Mostly mutate the JSON alone and mend its length, or few inputs would get past that."""
+    end = 8 + int.from_bytes(data[:8], "little")
+    room = max_size - 8 - len(data[end:])
+    if seed % 4 == 0 or not 8 < end <= len(data) or room < end:
+        return atheris.Mutate(data, max_size)
+    header = atheris.Mutate(data[8:end], room)
+    return len(header).to_bytes(8, "little") + header + data[end:]
+
+
+def main():
+    if len(sys.argv) < 2 or sys.argv[1] not in parser_properties.SEEDS:
+        sys.exit(__doc__)
+    program, format, *options = sys.argv
+    mutator = {"custom_mutator": mutate_safetensors} if format == "safetensors" else {}
+    corpus = Path(tempfile.mkdtemp(prefix=f"gg-fuzz-{format}-"))
+    for number, seed in enumerate(parser_properties.SEEDS[format]):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    arguments = [program, f"-artifact_prefix={corpus}/", "-max_len=4096", *options, str(corpus)]
+    atheris.Setup(arguments, parser_properties.check, **mutator)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
