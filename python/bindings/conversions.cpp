@@ -1,6 +1,7 @@
 #include "conversions.h"
 
 #include "operand.h"
+#include "shortcut.h"
 #include "walk.h"
 
 namespace gg {
@@ -68,10 +69,14 @@ Widen bfloat16 values, or their raw bits as uint16, to float32. The result is ex
 
 template <gg_type kFrom, gg_type kTo>
 Ref convert(const Call& call) {
+    const MapKernel kernel = conversion_kernel(kFrom, kTo);
+    if (const PlainArray out(call[1]), x(call[0]);
+        out.is_output() && out.type == kTo && x.feeds(out, kFrom)) {
+        return out.fill_with(kernel, x.data());
+    }
     Operand x = input(call, "x", call[0], only(kFrom, true));
     Result result(call, call.optional(1), {kTo}, x.dimensions(), &x, true);
     result.protect(x, true);
-    const MapKernel kernel = conversion_kernel(kFrom, kTo);
     map_elements({&x, nullptr, result}, kernel);
     return result.finish();
 }

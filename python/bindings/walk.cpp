@@ -45,6 +45,10 @@ public:
         // A tile that is narrower than z would stream parts of cache lines.
         const bool wide = tile_width_ >= std::min(columns().length, kBufferedElements);
         stream_ = schedule.stream && !buffered_[kZ] && wide;
+        if (views_[kX] && !buffered_[kX] && rows().length > 1) {
+            const int64_t distance = rows_ahead(columns().length * views_[kX]->item_size);
+            if (distance > 0) x_ahead_ = distance * rows().strides[kX];
+        }
         int64_t tiles = tiles_across() * tiles_down();
         for (int i = 2; i < ndim_; i++) tiles *= axes_[i].length;
         execute(schedule, tiles, [&](int64_t begin, int64_t end, int) {
@@ -163,7 +167,7 @@ private:
         }
         kernel({used[kX].data, used[kY].data, used[kZ].data, joined_ ? width * height : width,
                 joined_ ? 1 : height, used[kX].row_stride, used[kY].row_stride, used[kZ].row_stride,
-                stream_});
+                stream_, x_ahead_});
         if (buffered_[kZ]) {
             const View& z = *views_[kZ];
             copy_patch(used[kZ], array[kZ], height, width, z.item_size, z.swapped);
@@ -180,6 +184,7 @@ private:
     bool joined_ = false;
     bool y_is_number_ = false;
     bool stream_ = false;
+    int64_t x_ahead_ = kBytesAhead;
 };
 
 int64_t bytes_in(const View* view) { return view ? view->count * view->item_size : 0; }

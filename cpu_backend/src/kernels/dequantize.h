@@ -167,8 +167,10 @@ struct Q6KBlock {
 };
 
 template <class Block, class Extent>
-void dequantize_row(const char* __restrict x, char* __restrict z, int64_t n, Extent whole) {
+void dequantize_row(const char* __restrict x, char* __restrict z, int64_t n, int64_t ahead,
+                    Extent whole) {
     for (int64_t i = 0; i < n; i += Block::kValues, x += Block::kBytes) {
+        for (int64_t at = 0; at < Block::kBytes; at += kCacheLine) prefetch(x + at, ahead);
         Block::read_block(x, [&](int64_t first, int64_t count, auto value) {
             const auto store = [&](int64_t j, auto extent) {
                 Float32::store(z + (i + first + j) * Float32::kSize, value(j, extent), extent);
@@ -184,9 +186,9 @@ GG_KERNEL void dequantize(const Rows& job) {
         const char* x = job.x + row * job.x_stride;
         char* z = job.z + row * job.z_stride;
         if (kStreams && job.stream && misalignment(z, kStreamAlignment) == 0) {
-            dequantize_row<Block>(x, z, job.n, Streamed{});
+            dequantize_row<Block>(x, z, job.n, job.x_ahead, Streamed{});
         } else {
-            dequantize_row<Block>(x, z, job.n, Whole{});
+            dequantize_row<Block>(x, z, job.n, job.x_ahead, Whole{});
         }
     }
 }

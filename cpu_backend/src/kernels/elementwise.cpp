@@ -43,9 +43,9 @@ GG_KERNEL void fill(const Rows& job) {
     char copies[4];
     for (int64_t i = 0; i < 4; i += kSize) memcpy(copies + i, job.y, kSize);
     const auto word = read<uint32_t>(copies);
-    Rows words = job;
-    words.n = job.n * kSize / 4;
-    map_rows<Float32, Float32>(words, [=](const char*, const char*) {
+    const Rows words = {nullptr, nullptr, job.z,        job.n * kSize / 4, job.rows,
+                        0,       0,       job.z_stride, job.stream};
+    map_rows<Nothing, Float32>(words, [=](const char*, const char*) {
         return [=](int64_t, auto) { return as_float(splat_bits(word)); };
     });
     for (int64_t i = words.n * 4; i < job.n * kSize; i += kSize) {

@@ -40,27 +40,51 @@ GG_KERNEL void map_singly(char* z, int64_t begin, int64_t end, Value value) {
     });
 }
 
-// Four independent vectors at a time hide each other's latency. Returns where it stopped.
+// Four independent vectors hide each other's latency.
 template <class Out, class Value, class Extent>
-int64_t map_unrolled(char* z, int64_t i, int64_t end, Value value, Extent extent) {
-    for (; i + 4 * lanes() <= end; i += 4 * lanes()) {
-        const F32 a = value(i, extent);
-        const F32 b = value(i + lanes(), extent);
-        const F32 c = value(i + 2 * lanes(), extent);
-        const F32 d = value(i + 3 * lanes(), extent);
-        Out::store4(z + i * Out::kSize, a, b, c, d, extent);
+void map_four(char* z, int64_t i, Value value, Extent extent) {
+    const F32 a = value(i, extent);
+    const F32 b = value(i + lanes(), extent);
+    const F32 c = value(i + 2 * lanes(), extent);
+    const F32 d = value(i + 3 * lanes(), extent);
+    Out::store4(z + i * Out::kSize, a, b, c, d, extent);
+}
+
+// before_four(i) is the caller's chance to prefetch.
+template <class Out, class Value, class Before>
+void map_run(char* z, int64_t i, int64_t end, Value value, Before before_four) {
+    for (const int64_t last = end - 4 * lanes(); i <= last; i += 4 * lanes()) {
+        before_four(i);
+        map_four<Out>(z, i, value, Whole{});
     }
-    return i;
+    if (i < end) map_singly<Out>(z, i, end, value);
 }
 
 template <class Out, class Value>
 void map_run(char* z, int64_t begin, int64_t end, Value value) {
-    const int64_t i = map_unrolled<Out>(z, begin, end, value, Whole{});
-    if (i < end) map_singly<Out>(z, i, end, value);
+    map_run<Out>(z, begin, end, value, [](int64_t) {});
 }
 
 // Shorter rows don't repay the head that aligns them.
 constexpr int64_t kAlignedRow = 1536;
+
+// A long row is done as two halves in turn, since one core draws more from two places in memory
+// than from one. Returns where it stopped.
+template <class Out, class Value, class Before>
+int64_t map_streamed(char* z, int64_t begin, int64_t end, Value value, Before before_four) {
+    const int64_t step = 4 * lanes();
+    const bool halves = end - begin >= 8 * kAlignedRow && step * Out::kSize % kCacheLine == 0;
+    const int64_t part = halves ? (end - begin) / (2 * step) * step : (end - begin) / step * step;
+    const int64_t stop = begin + (halves ? 2 * part : part);
+    for (int64_t first = begin; first < begin + part; first += step) {
+#pragma GCC unroll 1
+        for (int64_t i = first; i < stop; i += part) {
+            before_four(i);
+            map_four<Out>(z, i, value, Streamed{});
+        }
+    }
+    return stop;
+}
 
 // How many elements come before the next cache line.
 template <class Format>
@@ -68,28 +92,66 @@ int64_t head_length(const char* p) {
     return (kCacheLine - misalignment(p, kCacheLine)) % kCacheLine / Format::kSize;
 }
 
-// row_value(x, y) gives the value function of one row, whose x is of format In.
+template <class Format>
+void prefetch_four(const char* row, int64_t i, int64_t ahead) {
+    for (int64_t at = 0; at < 4 * lanes() * Format::kSize; at += kCacheLine) {
+        prefetch(row + i * Format::kSize, ahead + at);
+    }
+}
+
+// Stands for the input of a kernel that has none.
+struct Nothing {
+    static constexpr int64_t kSize = 0;
+};
+
+// Rows too short to align. This is all that a small call runs, so it sets up little.
 template <class In, class Out, class RowValue>
-void map_rows(const Rows& arguments, RowValue row_value) {
+void map_short_rows(const Rows& job, RowValue row_value) {
+    const int64_t n = job.n;
+    const int64_t ahead = job.x_ahead;
+    const char* x = job.x;
+    const char* y = job.y;
+    char* z = job.z;
+    for (int64_t left = job.rows; left > 0; left--) {
+        map_run<Out>(z, 0, n, row_value(x, y), [=](int64_t i) { prefetch_four<In>(x, i, ahead); });
+        if (left == 1) break;
+        x += job.x_stride;
+        y += job.y_stride;
+        z += job.z_stride;
+    }
+}
+
+template <class In, class Out, class RowValue>
+GG_KERNEL void map_large_rows(const Rows& arguments, RowValue row_value) {
     const Rows job = arguments;  // a copy, which stores can't alias
     // Streamed and ordinary stores to one cache line are slow, so short rows must have no tail.
-    const bool stream = job.stream && (job.n >= kAlignedRow || job.n % (4 * lanes()) == 0);
+    const bool stream =
+        kStreams && job.stream && (job.n >= kAlignedRow || job.n % (4 * lanes()) == 0);
     for (int64_t row = 0; row < job.rows; row++) {
         const char* x = job.x + row * job.x_stride;
         char* z = job.z + row * job.z_stride;
         const auto value = row_value(x, job.y + row * job.y_stride);
+        const auto before_four = [&](int64_t i) { prefetch_four<In>(x, i, job.x_ahead); };
         int64_t i = 0;
         if (job.n >= kAlignedRow) {
-            i = In::kSize > Out::kSize && !stream ? head_length<In>(x) : head_length<Out>(z);
+            i = head_length<Out>(z);
+            if constexpr (In::kSize > Out::kSize) {
+                if (!stream && misalignment(x, In::kSize) == 0) i = head_length<In>(x);
+            }
             if (i > 0) map_singly<Out>(z, 0, i, value);
         }
-        if constexpr (kStreams) {
-            if (stream && misalignment(z + i * Out::kSize, kStreamAlignment) == 0) {
-                i = map_unrolled<Out>(z, i, job.n, value, Streamed{});
-            }
+        if (stream && misalignment(z + i * Out::kSize, kStreamAlignment) == 0) {
+            i = map_streamed<Out>(z, i, job.n, value, before_four);
         }
-        map_run<Out>(z, i, job.n, value);
+        map_run<Out>(z, i, job.n, value, before_four);
     }
+}
+
+// row_value(x, y) gives the value function of one row, whose x is of format In.
+template <class In, class Out, class RowValue>
+void map_rows(const Rows& job, RowValue row_value) {
+    if (job.stream || job.n >= kAlignedRow) return map_large_rows<In, Out>(job, row_value);
+    map_short_rows<In, Out>(job, row_value);
 }
 
 // z = function(x)

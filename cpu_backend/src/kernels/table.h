@@ -16,6 +16,9 @@ constexpr int kComputeTypes = 3;  // F32, F16, BF16
 constexpr int kFloatTypes = 6;    // and F64, E4M3FN, E5M2
 constexpr int kBlockTypes = 10;   // counted from GG_TYPE_Q4_0
 
+// About what memory delivers to one core in the time that it takes to answer.
+constexpr int64_t kBytesAhead = 1024;
+
 // `rows` runs of `n` adjacent elements: z = f(x, y). z may be exactly x or y. Kernels loop over
 // rows themselves, because a call costs as much as 64 elements.
 struct Rows {
@@ -28,6 +31,8 @@ struct Rows {
     int64_t y_stride = 0;
     int64_t z_stride = 0;
     bool stream = false;  // write past the cache where possible; the caller then fences
+    // How far past an element of x lies one that will be read soon. Only a hint, for prefetching.
+    int64_t x_ahead = kBytesAhead;
 };
 
 using MapKernel = void (*)(const Rows&);
@@ -88,6 +93,12 @@ static constexpr bool needs_scratch(const Linear& job) {
 
 static constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+// For rows of this many bytes with gaps between them, how many rows ahead to prefetch. It is 0 for
+// rows so long that the rest of the same row is what matters.
+static constexpr int64_t rows_ahead(int64_t row_bytes) {
+    return row_bytes > 8 * kBytesAhead ? 0 : divide_up(2 * kBytesAhead, row_bytes + 64);
+}
 
 struct Softmax {
     Rows rows;

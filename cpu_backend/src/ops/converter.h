@@ -56,16 +56,15 @@ public:
 
     // Converts row ids[i] of the table, which is job.x with job.x_stride, to row i of job.z.
     void gather(const Rows& job, const int64_t* ids) const {
-        constexpr int64_t kBytesAhead = 2048;
-        const int64_t fetched = std::min(bytes_of(from_, job.n), kBytesAhead);
-        const int64_t rows_ahead = std::min<int64_t>(divide_up(kBytesAhead, fetched), 16);
+        const int64_t row_bytes = bytes_of(from_, job.n);
+        const int64_t distance = rows_ahead(row_bytes);
         Rows one = job;
         one.rows = 1;
         for (int64_t i = 0; i < job.rows; i++) {
-            if (i + rows_ahead < job.rows) {
-                const char* later = job.x + ids[i + rows_ahead] * job.x_stride;
-                for (int64_t at = 0; at < fetched; at += 64) __builtin_prefetch(later + at);
-                __builtin_prefetch(later + fetched - 1);
+            if (distance > 0 && i + distance < job.rows) {
+                one.x_ahead = (ids[i + distance] - ids[i]) * job.x_stride;
+                // The kernel prefetches as it goes, but not for a tail.
+                __builtin_prefetch(job.x + ids[i + distance] * job.x_stride + row_bytes - 1);
             }
             one.x = job.x + ids[i] * job.x_stride;
             one.z = job.z + i * job.z_stride;

@@ -3,6 +3,7 @@
 #include "dispatch/dispatch.h"
 #include "operand.h"
 #include "runtime/kernel_scope.h"
+#include "shortcut.h"
 #include "walk.h"
 
 namespace gg {
@@ -94,8 +95,12 @@ Ref apply(const Call& call, Operand x, MapKernel kernel) {
 
 template <Activation kActivation>
 Ref activate(const Call& call) {
+    const auto& kernels = active_kernels().elementwise.activation[kActivation];
+    if (const PlainArray out(call[1]), x(call[0]); out.is_output() && x.feeds(out, out.type)) {
+        return out.fill_with(kernels[x.type], x.data());
+    }
     Operand x = input(call, "x", call[0], computable());
-    const MapKernel kernel = active_kernels().elementwise.activation[kActivation][x.type];
+    const MapKernel kernel = kernels[x.type];
     return apply(call, std::move(x), kernel);
 }
 

@@ -4,6 +4,7 @@
 #include "cpu/functions.h"
 #include "dispatch/dispatch.h"
 #include "operand.h"
+#include "shortcut.h"
 #include "walk.h"
 
 namespace gg {
@@ -57,12 +58,19 @@ a * b, correctly rounded, for the operands that add takes.
 [[3.0, 4.0], [6.0, 8.0]]
 )"};
 
-Ref vec_set(const Call& call) {
+[[gnu::noinline]] Ref fill_any(const Call& call) {
     const Operand out = destination(call, call[0], kFloats);
     const Number value(call, "value", call[1], out.type);
     const MapKernel fill = active_kernels().elementwise.fill[out.type];
     map_elements({nullptr, &value, out}, fill);
     return Ref::share(call[0]);
+}
+
+Ref vec_set(const Call& call) {
+    const PlainArray out(call[0]);
+    if (out.type != GG_TYPE_F32 || !out.is_output() || !PyFloat_CheckExact(call[1]))
+        return fill_any(call);
+    return out.fill_with(active_kernels().elementwise.fill[GG_TYPE_F32], nullptr, call[1]);
 }
 
 OwnedShape broadcast(const Call& call, Shape a, Shape b) {
@@ -93,8 +101,7 @@ Kind kind_of(PyObject* value) {
     return computable().has(type) ? Kind::kTypedNumber : Kind::kNumber;
 }
 
-template <Arithmetic kOperation>
-Ref combine(const Call& call) {
+[[gnu::noinline]] Ref combine_any(const Call& call, Arithmetic operation) {
     const char* const names[] = {"a", "b"};
     const Kind kinds[] = {kind_of(call[0]), kind_of(call[1])};
     const int first = kinds[1] > kinds[0] ? 1 : 0;  // both operations commute
@@ -106,8 +113,8 @@ Ref combine(const Call& call) {
 
     const ElementwiseKernels& kernels = active_kernels().elementwise;
     const auto run = [&](const View& left, const View& right, Result& result) {
-        map_elements({&left, &right, result}, kernels.with_array[kOperation][x.type],
-                     kernels.with_number[kOperation][x.type]);
+        map_elements({&left, &right, result}, kernels.with_array[operation][x.type],
+                     kernels.with_number[operation][x.type]);
         return result.finish();
     };
     if (kinds[second] == Kind::kNumber || kinds[second] == Kind::kTypedNumber) {
@@ -130,6 +137,22 @@ Ref combine(const Call& call) {
     result.protect(x, true);
     result.protect(y, true);
     return run(x, y, result);
+}
+
+template <Arithmetic kOperation>
+Ref combine(const Call& call) {
+    const PlainArray out(call[2]);
+    const PlainArray a(call[0]);
+    if (out.is_output() && a.feeds(out, out.type)) {
+        const ElementwiseKernels& kernels = active_kernels().elementwise;
+        if (a.type == GG_TYPE_F32 && PyFloat_CheckExact(call[1])) {
+            return out.fill_with(kernels.with_number[kOperation][a.type], a.data(), call[1]);
+        }
+        if (const PlainArray b(call[1]); b.feeds(out, out.type)) {
+            return out.fill_with(kernels.with_array[kOperation][a.type], a.data(), b.data());
+        }
+    }
+    return combine_any(call, kOperation);
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ void dot_tile(const Linear& job, int64_t row, int64_t column, Indices<I...>,
     const int64_t x_stride = job.x_stride;
     const int64_t k = job.k;
     const int64_t columns = smaller(kDotColumns, job.n - column);
-    const int64_t next_tile = kDotColumns * job.weight_stride;
+    const int64_t later =
+        larger(kDotColumns, rows_ahead(k * Weight::kSize) * 2) * job.weight_stride;
     const char* weights[kDotColumns];
     for (int64_t c = 0; c < kDotColumns; c++) {
         weights[c] = job.weight + (column + smaller(c, columns - 1)) * job.weight_stride;
@@ -30,7 +31,7 @@ void dot_tile(const Linear& job, int64_t row, int64_t column, Indices<I...>,
          ...);
     };
     for_each_line<Weight>(k, step, [&](int64_t offset) {
-        for (const char* weight : weights) prefetch(weight + offset, next_tile);
+        for (const char* weight : weights) prefetch(weight + offset, later);
     });
 
     const float totals[] = {sum_lanes(sums)...};
