@@ -34,7 +34,8 @@ def dtype(name: str) -> np.dtype[Any]:
         return np.dtype(_FULL_NAMES[name])
     import ml_dtypes  # Takes a second, which most filtered runs can save.
 
-    return np.dtype(getattr(ml_dtypes, _FULL_NAMES[name]))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, _FULL_NAMES[name])
+    return np.dtype(scalar_type)
 
 
 def type_name(of: np.dtype[Any]) -> str:

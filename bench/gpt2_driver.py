@@ -29,7 +29,7 @@ from gg._timing import interleave, speedup, spread
 
 _TRIAL_TOKENS = {"pp512": 32, "tg128": 4}
 # A contender that would need longer than this for a test gets as many tokens as fit the short time.
-_LONGEST_SECONDS, _SHORT_SECONDS = 6.0, 1.5
+_LONGEST_SECONDS, _SHORT_SECONDS = 7.0, 1.5
 # OpenBLAS and OpenMP workers spin after a call, on the cores that the next contender needs.
 _PAUSE_SECONDS = 0.2
 # Of the largest logit. The loose one is for torch in fp16, which rounds its activations too.
@@ -104,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("words", nargs="*", help="beside gg and NumPy in fp32, run only names that hold one")
     add("--threads", type=positive_integer, nargs="+", default=[1, 2], help="default: 1 2")
-    add("--rounds", type=positive_integer, default=5, help="interleaved rounds (default: 5)")
+    add("--rounds", type=positive_integer, default=4, help="interleaved rounds (default: 4)")
     add("--json", type=Path, metavar="FILE", help="store the tables in FILE, keeping the rest")
     return parser
 

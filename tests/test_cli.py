@@ -93,7 +93,7 @@ def test_bench_checks_and_times_every_kernel():
     done = gg_command("bench", "--rounds", "1", PYTHONIOENCODING="ascii", COLUMNS="80")
     assert (done.returncode, done.stderr) == (0, "")
     assert "Instruction set: " in done.stdout
-    rows = [line.split() for line in done.stdout.splitlines() if " ok " in line]
+    rows = [line.split() for line in done.stdout.replace("|", " ").splitlines() if " ok " in line]
     kernels = {row[0].rstrip(",") for row in rows}
     assert kernels >= {"fp32", "bf16", "Q8_0", "get_rows", "vec_set", "add", "mul", "linear"}
     assert kernels >= {"gelu", "gelu_erf", "silu", "softmax", "layer_norm", "rms_norm"}

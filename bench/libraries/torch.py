@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from bench import arrays
 from bench.arrays import Array
@@ -19,7 +20,7 @@ def _tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(arrays.bits(array)).view(getattr(torch, array.dtype.name))
 
 
-def _calls(*spellings: str, returns: np.dtype[Any] | None = None, **operands: object) -> list[Call]:
+def _calls(*spellings: str, returns: DTypeLike = np.float32, **operands: object) -> list[Call]:
     def read(result: torch.Tensor) -> Array:
         return result.view(torch.uint8).numpy().view(returns)
 
@@ -40,10 +41,10 @@ def activation(name: str, x: Array, out: Array) -> list[Call]:
         "gelu_erf": "gelu(x, out=out)",
         "silu": "silu(x, out=out)",
     }
-    functions = torch._C._nn
+    functions: Any = torch._C._nn
     if name not in code:
         return []
-    return _calls(code[name], gelu=functions.gelu, silu=getattr(functions, "silu"), x=x, out=out)  # noqa: B009
+    return _calls(code[name], gelu=functions.gelu, silu=functions.silu, x=x, out=out)
 
 
 def fill(value: float, out: Array) -> list[Call]:
@@ -59,7 +60,6 @@ def get_rows(table: Array, ids: Array, out: None) -> list[Call]:
     return _calls(
         "table.index_select(0, ids).float()",
         "embedding(table, ids).float()",
-        returns=np.dtype(np.float32),
         embedding=torch.embedding,
         table=table,
         ids=ids,

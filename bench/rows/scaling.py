@@ -14,7 +14,7 @@ from bench.rows import conversions, elementwise, lookups, reductions
 _ONE_THREAD = "1 thread"
 _SMALLER = "at 16M"
 _GIGABYTE_ROWS_NEED = 6 * 2**30
-_SWEEP_SIZES = [2**power for power in range(7, 26, 2)]
+_SWEEP_SIZES = [2**power for power in range(6, 25, 2)]
 
 _BY_SIZE: dict[str, Callable[[int], Problem]] = {
     "fp32-to-fp16": lambda n: problems.cast(uniform(n), "fp16"),
@@ -24,7 +24,7 @@ _BY_SIZE: dict[str, Callable[[int], Problem]] = {
     "get_rows": lambda n: problems.get_rows(uniform((8 * K, K), "fp16"), n // K, allocating=False),
     "softmax": lambda n: problems.softmax(uniform((n // K, K))),
     "layer_norm": lambda n: problems.norm("layer_norm", uniform((n // K, K))),
-    "linear": lambda n: reductions.linear_problem("fp16", "nk", 1, (n // K, K)),
+    "linear": lambda n: replace(reductions.linear_problem("fp16", "nk", 1, (n // K, K)), work=n),
 }
 
 
