@@ -6,17 +6,25 @@
 The seeds and the properties are those of the mutation tests in tests/checkpoint.
 """
 
+import inspect
 import sys
 import tempfile
 from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["gg.checkpoint"]):
-    import gg.checkpoint  # noqa: F401
-
 sys.path.insert(0, str(Path(__file__).parents[1] / "checkpoint"))
 import parser_properties
+
+
+def instrument_parsers():
+    """Function by function, since an editable install's imports bypass atheris's import hook."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("gg.checkpoint."):
+            for scope in (module, *filter(inspect.isclass, vars(module).values())):
+                for function in filter(inspect.isfunction, vars(scope).values()):
+                    if function.__code__.co_filename == module.__file__:
+                        atheris.instrument_func(function)
 
 
 def mutate_safetensors(data, max_size, seed):
@@ -38,6 +46,7 @@ def main():
     for number, seed in enumerate(parser_properties.SEEDS[format]):
         (corpus / f"seed-{number}").write_bytes(seed)
     arguments = [program, f"-artifact_prefix={corpus}/", "-max_len=4096", *options, str(corpus)]
+    instrument_parsers()
     atheris.Setup(arguments, parser_properties.check, **mutator)
     atheris.Fuzz()
 
