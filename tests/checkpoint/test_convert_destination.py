@@ -106,6 +106,15 @@ def test_a_missing_parent(src, dst):
         gg.checkpoint.convert(src, dst / "deeper", "fp16")
 
 
+def test_a_parent_that_cannot_be_written_is_named(monkeypatch, src, dst):
+    def deny(path, mode):  # permissions would not stop root
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+    monkeypatch.setattr(os, "mkdir", deny)
+    with pytest.raises(PermissionError, match=f"'{dst.parent}'$"):
+        gg.checkpoint.convert(src, dst, "fp16")
+
+
 def test_an_existing_folder_is_replaced_only_when_asked(src, old_dst, whole):
     with pytest.raises(FileExistsError, match="--overwrite"):
         gg.checkpoint.convert(src, old_dst, "fp16")

@@ -26,7 +26,11 @@ def staged(destination: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield a path to build at, and move it to `destination` if the block ends normally."""
     _clear_dead_attempts(destination)
     _check_vacant(destination, overwrite)
-    stage = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=destination.parent))
+    try:
+        stage = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=destination.parent))
+    except OSError as error:
+        error.filename = str(destination.parent)  # the hidden name means nothing to the user
+        raise
     new, old = _places(stage, destination)
     with ExitStack() as lock:
         try:

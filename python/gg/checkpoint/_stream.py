@@ -13,7 +13,7 @@ from gg.checkpoint._report import TensorLoss
 
 # Reads, not the mapping, whose pages would count as our memory and turn a file that shrinks into
 # a crash. A piece is small enough to stay in cache from the read to the write.
-PIECE_VALUES = 2**16
+PIECE_VALUES = 2**17
 _WIDEST_BYTES = 8
 _LARGEST = {"float32": 3.4028235e38, "bfloat16": 3.3895314e38, "float16": 65504.0}
 
