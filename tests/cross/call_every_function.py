@@ -1,6 +1,6 @@
 """Calls every public function, to show that none needs more than this CPU has.
 
-    qemu-x86_64 -cpu Nehalem "$(which python)" call_every_function.py sse2
+qemu-x86_64 -cpu Nehalem "$(which python)" call_every_function.py sse2
 """
 
 import inspect

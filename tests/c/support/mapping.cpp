@@ -55,9 +55,14 @@ void check_output(const Batch& batch, const char* got, int64_t first, int64_t co
 void check_values(const Mapping& mapping) {
     const Case scope(mapping.name);
     for (const Batch& batch : mapping.batches) {
-        Array z = blank_output(batch);
-        mapping.run(whole_batch(mapping, batch, z));
-        check_output(batch, z.data(), 0, z.size());
+        for (const bool stream : {false, true}) {
+            if (stream && mapping.kind != Interface::kTable) continue;
+            Array z = blank_output(batch);
+            Rows rows = whole_batch(mapping, batch, z);
+            rows.stream = stream;
+            mapping.run(rows);
+            check_output(batch, z.data(), 0, z.size());
+        }
     }
 }
 

@@ -11,7 +11,8 @@ namespace gg::test {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-constexpr int64_t kLongRow = 1600;  // kernels align their stores first, in rows this long
+constexpr int64_t kLongRow = 1600;       // kernels align their stores first, in rows this long
+constexpr int64_t kVeryLongRow = 12500;  // and stream these as two halves
 constexpr int64_t kBufferBytes = 1 << 17;
 constexpr int64_t kMargin = 256;  // the widest vector
 constexpr char kUntouched = 0x5A;
@@ -85,8 +86,10 @@ private:
 
 class Placer {
 public:
-    explicit Placer(const Mapping& mapping)
-        : mapping_(mapping), block_values_(gg_type_block_values(mapping.batches[0].x.type())) {
+    Placer(const Mapping& mapping, int64_t long_row)
+        : mapping_(mapping),
+          long_words_(long_row),
+          block_values_(gg_type_block_values(mapping.batches[0].x.type())) {
         for (const Batch& batch : mapping.batches) batches_.push_back(sample(batch, blocks_));
         const Batch& batch = batches_[0];
         if (mapping.kind == Interface::kTyped) {
@@ -116,11 +119,11 @@ public:
         }
     }
 
-    void long_rows() {
+    void long_rows(bool few) {
         const int64_t width = batches_[0].z.values().width();
-        for (int64_t turn = 0; turn < (quick_run ? 4 : 4 * kCacheLine); ++turn) {
-            // An emulator's few turns go mostly to offsets at which stores can be aligned.
-            const int64_t offset = !quick_run  ? turn / 4 / z_unit_ * z_unit_
+        for (int64_t turn = 0; turn < (few ? 4 : 4 * kCacheLine); ++turn) {
+            // A few turns go mostly to offsets at which stores can be aligned.
+            const int64_t offset = !few        ? turn / 4 / z_unit_ * z_unit_
                                    : turn == 0 ? z_unit_
                                                : random_.below(kCacheLine / width) * width;
             Placement placement = at(long_length(), offset, next_output());
@@ -198,7 +201,7 @@ private:
         }
 
         mapping_.run({x.row(0), y.row(0), z.row(0), n, p.rows, x.stride(), y.stride(), z.stride(),
-                      p.stream});
+                      p.stream, /*x_ahead=*/x.stride()});
 
         for (int64_t row = 0; row < p.rows; ++row) {
             check_output(batch(row), z.row(row), (start + row) * block_values_, n);
@@ -209,12 +212,13 @@ private:
     }
 
     const Mapping& mapping_;
+    const int64_t long_words_;
     const int64_t block_values_;
     // A fill counts its row in 32-bit words.
     const int64_t long_row_ =
         mapping_.batches[0].x.size() > 0
-            ? kLongRow
-            : std::max(kLongRow, 4 * kLongRow / mapping_.batches[0].y.width());
+            ? long_words_
+            : std::max(long_words_, 4 * long_words_ / mapping_.batches[0].y.width());
     const int64_t blocks_ = (long_row_ + longest_short_row()) / block_values_ + 8;
     const int64_t longest_ = block_values_ == 1 ? longest_short_row() : 256 / block_values_ + 2;
     std::vector<Batch> batches_;
@@ -226,11 +230,13 @@ private:
 
 void check_placements(const Mapping& mapping) {
     const Case scope(mapping.name);
-    Placer placer(mapping);
+    Placer placer(mapping, kLongRow);
     placer.every_length();
     placer.every_offset();
-    placer.long_rows();
-    if (mapping.kind == Interface::kTable) placer.many_rows();
+    placer.long_rows(quick_run);
+    if (mapping.kind != Interface::kTable) return;
+    placer.many_rows();
+    if (!quick_run) Placer(mapping, kVeryLongRow).long_rows(true);
 }
 
 }  // namespace gg::test

@@ -1,0 +1,79 @@
+# Runs a CI script's steps. A step is a function; `step NAME NEEDS...` lists it.
+#
+# With no arguments, all steps run, several at a time, each as soon as those that it needs have
+# passed; earlier ones go first. With names, just those run, in turn, on what earlier runs left.
+
+readonly STEPS_AT_ONCE=$(($(nproc) + 1)) # one is often waiting for a download
+steps=()
+declare -A needs state step_of
+
+step() {
+    steps+=("$1")
+    needs[$1]=${*:2}
+}
+
+# bash ignores `set -e` wherever a status is tested, so this must never be called that way.
+run_timed() {
+    local start=$SECONDS status
+    set +e
+    (
+        set -e
+        "$1"
+    )
+    status=$?
+    set -e
+    echo "== $1 $( ((status == 0)) && echo passed || echo FAILED) in $((SECONDS - start)) s"
+    return $status
+}
+
+is_ready() {
+    local need
+    [[ -z ${state[$1]:-} ]] || return 1
+    for need in ${needs[$1]}; do
+        [[ ${state[$need]:-} == passed ]] || return 1
+    done
+}
+
+run_all_steps() {
+    local logs=$1 name pid running=0 status=0
+    while :; do
+        for name in "${steps[@]}"; do
+            if ((running < STEPS_AT_ONCE)) && is_ready "$name"; then
+                run_timed "$name" >"$logs/$name.log" 2>&1 </dev/null &
+                step_of[$!]=$name state[$name]=running running=$((running + 1))
+            fi
+        done
+        ((running > 0)) || break
+        if wait -n -p pid "${!step_of[@]}"; then
+            state[${step_of[$pid]}]=passed
+        else
+            state[${step_of[$pid]}]=failed
+        fi
+        cat "$logs/${step_of[$pid]}.log"
+        unset "step_of[$pid]"
+        running=$((running - 1))
+    done
+
+    echo
+    for name in "${steps[@]}"; do
+        [[ ${state[$name]:-} == passed ]] || status=1
+        [[ -n ${state[$name]:-} ]] && tail -n 1 "$logs/$name.log" || echo "== $name was not run"
+    done
+    echo "$0 $( ((status == 0)) && echo passed || echo FAILED) in $SECONDS s"
+    return $status
+}
+
+run_steps() { # LOG_DIR [STEP...]
+    local logs=$1 name
+    shift
+    if (($# == 0)); then
+        rm -rf "$logs"
+        mkdir -p "$logs"
+        run_all_steps "$logs"
+    fi
+    for name in "$@"; do
+        [[ -v needs[$name] ]] || { echo "usage: $0 [STEP...], from: ${steps[*]}" >&2; exit 2; }
+        mkdir -p "$logs"
+        run_timed "$name" 2>&1 | tee "$logs/$name.log"
+    done
+}
