@@ -12,6 +12,7 @@ from bench.records import Result
 from bench.rows import all_rows
 from bench.runner import WRONG, run_row
 from gg._cli.bench import add_arguments as add_rounds_argument
+from gg._cli.timing_progress import progress_bar
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -44,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
 def _run(rows: list[Row], args: argparse.Namespace) -> list[Result]:
     left_out = set(PEERS) - set(args.peers)
     measured: list[Result] = []
-    with terminal.progress_bar() as progress:
+    with progress_bar(terminal.console) as progress:
         task = progress.add_task("", total=len(rows))
         for row in rows:
             progress.update(task, description=row.id, completed=len(measured), refresh=True)

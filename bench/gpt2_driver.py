@@ -25,6 +25,7 @@ from bench.gpt2 import Array, fp16_checkpoint
 from bench.gpt2_contenders import CONTENDERS, FP32, OURS, TESTS, TORCH
 from bench.report.gpt2_tables import gpt2_tables
 from gg._cli.bench import positive_integer
+from gg._cli.timing_progress import progress_bar
 from gg._timing import interleave, speedup, spread
 
 _TRIAL_TOKENS = {"pp512": 32, "tg128": 4}
@@ -76,7 +77,7 @@ def _check(logits: dict[str, Array]) -> None:
 def _measure(names: list[str], checkpoint: Path, threads: int, rounds: int) -> dict[str, Any]:
     level_the_field(os.environ, threads)
     table: dict[str, dict[str, Any]] = {name: {} for name in names}
-    with ExitStack() as stack, terminal.progress_bar() as progress:
+    with ExitStack() as stack, progress_bar(terminal.console) as progress:
         task = progress.add_task("starting", total=len(TESTS) * rounds * len(names))
         contenders = [_Contender(name, checkpoint, stack) for name in names]
 

@@ -96,6 +96,11 @@ def run_row(row: Row, rounds: int, left_out: Collection[str] = ()) -> Result:
                     chosen.append((entry, *best))
             except Unavailable as reason:
                 result["missing"][entry.name] = str(reason)
+            except Exception as error:
+                # A peer that won't load, or whose interface has moved, shouldn't cost the run.
+                if entry.role != "peer":
+                    raise
+                result["missing"][entry.name] = f"failed: {error!r}"
         if "gg" not in result["missing"]:
             result["timings"] = _timings(chosen, rounds)
     finally:

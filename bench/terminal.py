@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from bench import import_time
 from bench.records import Result, fastest_peer, rate, ratio, verdicts
@@ -13,20 +12,6 @@ from gg._timing import Spread, format_figure, format_seconds
 _STYLES = {"met": "green", "tie": "yellow", "missed": "bold red", "no peer": "dim"}
 
 console = Console(highlight=False, soft_wrap=True)
-
-
-def progress_bar() -> Progress:
-    """It redraws only when told to: a refreshing thread would take the GIL during a turn."""
-    return Progress(
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        "{task.description}",
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    )
 
 
 def format_ratio(measured: Spread) -> str:
@@ -88,7 +73,8 @@ def print_summary(results: list[Result]) -> None:
             gaps[name, reason].append(result["id"])
     for (name, reason), ids in gaps.items():
         where = ids[0] if len(ids) == 1 else f"{len(ids)} rows"
-        console.print(f"[yellow]{name} is missing[/] from {where}: {escape(reason)}")
+        gap = "Couldn't run" if name == "gg" else f"{name} is missing from"
+        console.print(f"[yellow]{gap} {where}[/]: {escape(reason)}")
     outcomes = Counter(each.outcome for result in results for each in verdicts(result))
     if outcomes:
         console.print("Targets: " + ", ".join(f"{n} {name}" for name, n in outcomes.items()))

@@ -6,7 +6,7 @@ static float gelu(float x) {
     return 0.5f * x * (1.0f + tanhf(0.7978845608f * x * (1.0f + 0.044715f * x * x)));
 }
 
-void tanhf_loop(const float *src, float *dst, int64_t n) {
+void tanhf_loop(const float* src, float* dst, int64_t n) {
     for (int64_t i = 0; i < n; ++i) {
         dst[i] = gelu(src[i]);
     }
@@ -23,7 +23,7 @@ __attribute__((constructor)) static void fill_table(void) {
     }
 }
 
-void table_loop(const float *src, float *dst, int64_t n) {
+void table_loop(const float* src, float* dst, int64_t n) {
     for (int64_t i = 0; i < n; ++i) {
         const float x = src[i];
         if (x <= -10.0f) {

@@ -64,13 +64,13 @@ def _empty_table() -> "Table":
 
 def run(args: argparse.Namespace) -> int:
     from rich.console import Console
-    from rich.progress import track
 
     import gg.cpu
     from gg._cli.bench_cases import ELEMENTS, all_cases
     from gg._cli.machine import cpu_name
+    from gg._cli.timing_progress import progress_bar
 
-    console, stderr = Console(highlight=False), Console(stderr=True)
+    console = Console(highlight=False)
     console.print(f"gg {gg.__version__} on {cpu_name()}", markup=False)
     available = ", ".join(gg.cpu.available_isas())
     console.print(f"Instruction set: [bold]{gg.cpu.isa()}[/] (available: {available})")
@@ -79,20 +79,13 @@ def run(args: argparse.Namespace) -> int:
     threads = gg.cpu.num_threads()
     gg.cpu.set_num_threads(1)
     try:
-        # No refreshing thread: it would take the GIL in the middle of a turn.
-        for case in track(
-            all_cases(),
-            "Timing",
-            auto_refresh=False,
-            console=stderr,
-            transient=True,
-            disable=not stderr.is_terminal,
-        ):
-            if _is_right(case):
-                table.add_row(case.name, "[green]ok", *_timing_cells(case, args.rounds))
-            else:
-                table.add_row(case.name, "[bold red]WRONG")
-                wrong.append(case.name)
+        with progress_bar(console) as progress:
+            for case in progress.track(all_cases(), description="timing"):
+                if _is_right(case):
+                    table.add_row(case.name, "[green]ok", *_timing_cells(case, args.rounds))
+                else:
+                    table.add_row(case.name, "[bold red]WRONG")
+                    wrong.append(case.name)
     finally:
         gg.cpu.set_num_threads(threads)
 
