@@ -32,6 +32,16 @@ gg_type type_named(PyObject* text) {
     return GG_TYPE_INVALID;
 }
 
+// NumPy's own types need no gg._intake, whose import would slow a program's first call.
+Ref make_descr(gg_type type) {
+    for (const int number : {NPY_HALF, NPY_FLOAT, NPY_DOUBLE}) {
+        PyArray_Descr* descr = PyArray_DescrFromType(number);
+        Ref owner(reinterpret_cast<PyObject*>(descr));
+        if (type_of(descr) == type) return owner;
+    }
+    return call_intake("dtype_named", "s", gg_type_name(type));
+}
+
 }  // namespace
 
 gg_type type_of_ml_dtype(PyArray_Descr* descr) {
@@ -44,11 +54,15 @@ gg_type type_of_ml_dtype(PyArray_Descr* descr) {
     return GG_TYPE_INVALID;
 }
 
+gg_type type_of_scalar(PyObject* value) {
+    if (!PyArray_IsScalar(value, Generic)) return GG_TYPE_INVALID;
+    const Ref descr(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(value)));
+    return type_of(reinterpret_cast<PyArray_Descr*>(descr.get()));
+}
+
 Ref descr_of(Dtype dtype) {
     static PyObject* known[kFloatTypes] = {};
-    if (known[dtype.type] == nullptr) {
-        known[dtype.type] = call_intake("dtype_named", "s", gg_type_name(dtype.type)).release();
-    }
+    if (known[dtype.type] == nullptr) known[dtype.type] = make_descr(dtype.type).release();
     if (!dtype.swapped) return Ref::share(known[dtype.type]);
     return Ref(PyObject_CallMethod(known[dtype.type], "newbyteorder", nullptr));
 }

@@ -28,6 +28,9 @@ inline gg_type type_of(PyArray_Descr* descr) {
     }
 }
 
+// GG_TYPE_INVALID for anything but a NumPy scalar of one of our types.
+gg_type type_of_scalar(PyObject* value);
+
 // Imports ml_dtypes if the type is one of its own, and only then: that import is slow.
 Ref descr_of(Dtype dtype);
 

@@ -2,6 +2,9 @@
 // share all the rest of the argument handling.
 #pragma once
 
+#include <chrono>
+#include <thread>
+
 #include "view.h"
 
 namespace gg {
@@ -32,9 +35,14 @@ constexpr double moving(int64_t bytes) { return static_cast<double>(bytes) / 64;
 class WithoutGil {
 public:
     explicit WithoutGil(bool release = true) : state_(release ? PyEval_SaveThread() : nullptr) {}
-    // At exit, Python may end a daemon thread here by unwinding it.
-    ~WithoutGil() noexcept(false) {
-        if (state_ != nullptr) PyEval_RestoreThread(state_);
+    ~WithoutGil() {
+        try {
+            if (state_ != nullptr) PyEval_RestoreThread(state_);
+        } catch (...) {
+            // At exit, Python before 3.14 ends a daemon thread here by unwinding it, which would
+            // drop our references without the GIL. So it waits for the end, as later versions do.
+            for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+        }
     }
     WithoutGil(const WithoutGil&) = delete;
     WithoutGil& operator=(const WithoutGil&) = delete;

@@ -57,7 +57,7 @@ Operand take(const Call& call, const char* name, PyObject* value, gg_type for_nu
     const long meaning = PyLong_AsLong(PyTuple_GET_ITEM(pair.get(), 1));
     if (meaning == kNumbers) {
         Operand rounded = allocate({for_numbers}, operand.dimensions(), nullptr);
-        gg_cast(operand.data, GG_TYPE_F64, rounded.data, for_numbers, GG_OVERFLOW_IEEE,
+        gg_cast(operand.data, operand.type, rounded.data, for_numbers, GG_OVERFLOW_IEEE,
                 operand.count);
         return rounded;
     }
@@ -102,6 +102,25 @@ bool same_elements(const Operand& in, const Operand& out) {
         if (in.strides[i] != out.strides[i] || std::abs(in.strides[i]) < in.item_size) return false;
     }
     return true;
+}
+
+bool is_integer(PyObject* value) {
+    return PyLong_Check(value) ||
+           (PyArray_IsScalar(value, Integer) && !PyArray_IsScalar(value, Timedelta));
+}
+
+// Whether `value` is a Python float, or an integer that surely fits one.
+bool read_exact_double(PyObject* value, double& wide) {
+    if (PyFloat_Check(value)) {
+        wide = PyFloat_AS_DOUBLE(value);
+        return true;
+    }
+    if (!is_integer(value)) return false;
+    constexpr long long kExact = 1LL << 53;
+    int too_long = 0;
+    const long long whole = PyLong_AsLongLongAndOverflow(value, &too_long);
+    wide = static_cast<double>(whole);
+    return too_long == 0 && -kExact < whole && whole < kExact;
 }
 
 }  // namespace
@@ -158,32 +177,25 @@ Operand destination(const Call& call, PyObject* value, const Accepts& accepts) {
 
 bool is_number(PyObject* value) {
     if (PyArray_CheckExact(value)) return false;
-    if (PyFloat_Check(value) || PyLong_Check(value)) return true;
+    if (PyFloat_Check(value) || is_integer(value)) return true;
+    if (type_of_scalar(value) != GG_TYPE_INVALID) return true;
     return call_intake("is_number", "(O)", value).get() == Py_True;
 }
 
 Number::Number(const Call& call, const char* name, PyObject* value, gg_type type) {
     data = reinterpret_cast<char*>(&bits_);
     item_size = gg_type_block_bytes(type);
-    int too_long = 0;
-    const long long whole =
-        PyLong_CheckExact(value) ? PyLong_AsLongLongAndOverflow(value, &too_long) : 0;
-    constexpr long long kExact = 1LL << 53;
     double wide = 0;
-    if (PyFloat_Check(value)) {
-        wide = PyFloat_AS_DOUBLE(value);
-    } else if (PyLong_CheckExact(value) && too_long == 0 && -kExact < whole && whole < kExact) {
-        wide = static_cast<double>(whole);
-    } else if (PyArray_IsScalar(value, Float)) {
-        const float narrow = PyArrayScalar_VAL(value, Float);
-        gg_cast(&narrow, GG_TYPE_F32, data, type, GG_OVERFLOW_IEEE, 1);
+    if (read_exact_double(value, wide)) {
+        gg_cast(&wide, GG_TYPE_F64, data, type, GG_OVERFLOW_IEEE, 1);
         return;
-    } else {
-        wide = PyFloat_AsDouble(
-            call_intake("as_double", "Ossi", value, call.function, name, int{type != GG_TYPE_F64})
-                .get());
     }
-    gg_cast(&wide, GG_TYPE_F64, data, type, GG_OVERFLOW_IEEE, 1);
+    const bool is_ours = type_of_scalar(value) != GG_TYPE_INVALID;
+    const Ref scalar = is_ours ? Ref::share(value)
+                               : call_intake("as_double", "Ossi", value, call.function, name,
+                                             int{type != GG_TYPE_F64});
+    const Operand number{Ref(PyArray_FROM_O(scalar.get()))};
+    gg_cast(number.data, number.type, data, type, GG_OVERFLOW_IEEE, 1);
 }
 
 Result::Result(const Call& call, PyObject* out, Dtype dtype, Shape shape, const View* like,

@@ -49,14 +49,16 @@ private:
     PyObject* object_ = nullptr;
 };
 
-inline Ref imported(const char* module, const char* name) {
-    return Ref(PyObject_GetAttrString(Ref(PyImport_ImportModule(module)).get(), name));
+inline PyObject* intake_module() {
+    static PyObject* module = nullptr;
+    if (module == nullptr) module = Ref(PyImport_ImportModule("gg._intake")).release();
+    return module;
 }
 
 // Rare inputs are handled in Python, by gg._intake. `format` is Py_BuildValue's.
 template <class... Values>
 Ref call_intake(const char* function, const char* format, Values... values) {
-    return Ref(PyObject_CallFunction(imported("gg._intake", function).get(), format, values...));
+    return Ref(PyObject_CallMethod(intake_module(), function, format, values...));
 }
 
 inline Ref tuple_of(int count, const npy_intp* values) {

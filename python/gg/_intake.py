@@ -16,7 +16,7 @@ from gg.base import _TYPES
 
 # What `as_array` says of an array, where it doesn't give the id of a type.
 _AS_ITS_DTYPE = -1
-_NUMBERS = -2  # float64 values, still to be rounded to the function's type
+_NUMBERS = -2  # dense floats, still to be rounded to the function's type
 
 _SEQUENCES = (list, tuple, range)
 
@@ -40,13 +40,13 @@ def as_array(
             return value.data, _TYPES[value.format][0]
         if isinstance(value, np.generic):
             return np.asarray(value), _AS_ITS_DTYPE
-        return _as_doubles(value, function, name, will_narrow), _NUMBERS
+        return _as_floats(value, function, name, will_narrow), _NUMBERS
     if hasattr(value, "__dlpack__"):
         raw, dtype = borrow(value, label)
         if to_write and not raw.flags.writeable:
             raise ValueError(
-                f"{label} is read-only, or from a library without the versioned DLPack protocol. "
-                "Pass a writeable array"
+                f"{label} is read-only, or a copy, or from a library without the versioned DLPack "
+                "protocol. Pass a writeable array"
             )
         if dtype in ML_DTYPES:
             return raw, _TYPES[dtype][0]
@@ -72,8 +72,6 @@ def as_double(value: Any, function: str, name: str, will_narrow: bool) -> float:
     if not is_number(value):
         raise TypeError(f"{function}: {name} is a {type(value).__name__}; expected a real number")
     if isinstance(value, np.generic):
-        if value.dtype.name in _TYPES:
-            return _widened(value)
         value = value.item()
     if isinstance(value, float) or value != value or value in (0, math.inf, -math.inf):
         return float(value)
@@ -88,21 +86,29 @@ def as_double(value: Any, function: str, name: str, will_narrow: bool) -> float:
     return nearest
 
 
-def _widened(value: np.generic) -> float:
-    """Like float(value), which would lose a subnormal where the CPU flushes them."""
-    if value.dtype.name not in ("float32", "bfloat16"):
-        return float(value.item())
-    bits = int(value.view(f"u{value.itemsize}")) << (32 - 8 * value.itemsize)
-    if bits & 0x7F800000:
-        return float(value.item())
-    return math.ldexp(bits & 0x7FFFFF, -149) * (-1 if bits >> 31 else 1)
+def _check_nested(values: Any, function: str, name: str) -> None:
+    """np.asarray would drop the mask of an array inside a list, or compute a Dask array there."""
+    if not isinstance(values, _SEQUENCES) or set(map(type, values)) <= {float, int}:
+        return
+    for index, value in enumerate(values):
+        if isinstance(value, np.ndarray) or hasattr(value, "__dask_graph__"):
+            as_array(value, function, f"{name}[{index}]", False, False)
+        _check_nested(value, function, f"{name}[{index}]")
 
 
-def _as_doubles(values: Any, function: str, name: str, will_narrow: bool) -> NDArray[np.float64]:
+def _from_numbers(values: Any, function: str, name: str) -> NDArray[Any]:
+    _check_nested(values, function, name)
     try:
-        array = np.asarray(values)
+        return np.asarray(values)
     except ValueError:
         raise ValueError(f"{function}: {name} is ragged; expected rows of one length") from None
+
+
+def _as_floats(values: Any, function: str, name: str, will_narrow: bool) -> NDArray[Any]:
+    array = _from_numbers(values, function, name)
+    # NumPy's own widening would lose subnormals where the CPU flushes them.
+    if array.itemsize < 8 and array.dtype.name in _TYPES:
+        return np.array(array, array.dtype.type, order="C")
     if array.dtype.kind in "biuf" and array.itemsize <= 8:
         doubles = np.array(array, np.float64, order="C")
         if not (np.isfinite(doubles) & (np.abs(doubles) >= 2.0**53)).any():  # no integer rounded
@@ -118,10 +124,7 @@ def as_ids(value: Any, rows: int) -> NDArray[Any]:
         if meaning != _AS_ITS_DTYPE:
             raise TypeError("get_rows: ids holds floats; expected an integer type")
         return array
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise ValueError("get_rows: ids is ragged; expected rows of one length") from None
+    array = _from_numbers(value, "get_rows", "ids")
     if array.dtype.kind in "fO":  # also an empty list, and integers that no one type holds
         exact = np.array(value, object)
         if all(isinstance(i, numbers.Integral) for i in exact.flat):
@@ -131,11 +134,12 @@ def as_ids(value: Any, rows: int) -> NDArray[Any]:
 
 
 def check_ids(ids: NDArray[Any], rows: int) -> None:
-    for position, value in enumerate(ids.flat):
-        if not 0 <= int(value) < rows:
-            hint = ". Negative ids don't count from the end: leave them out" if value < 0 else ""
-            where = _element("ids", position, ids.shape)
-            raise IndexError(f"get_rows: {where} is {value}, but table has {rows} rows{hint}")
+    outside = (ids < 0) | (ids >= rows)
+    if np.any(outside):
+        position = int(np.argmax(outside))
+        value, where = ids.flat[position], _element("ids", position, ids.shape)
+        hint = ". Negative ids don't count from the end: leave them out" if value < 0 else ""
+        raise IndexError(f"get_rows: {where} is {value}, but table has {rows} rows{hint}")
 
 
 def apart_from(source: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from gg._dlpack import from_dlpack
+from gg._dlpack import from_dlpack, plain_view
 from gg.base import _TYPES
 
 # The values and the bytes in one block.
@@ -94,7 +94,9 @@ class Quantized:
 
 
 def _as_bytes(data: Any) -> NDArray[np.uint8]:
-    if isinstance(data, np.ndarray) or hasattr(data, "__dlpack__"):
+    if isinstance(data, np.ndarray):
+        array = plain_view(data, "Quantized: data")
+    elif hasattr(data, "__dlpack__"):
         array = from_dlpack(data)
     else:
         try:

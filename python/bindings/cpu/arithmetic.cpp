@@ -95,10 +95,8 @@ enum class Kind : uint8_t { kNumber, kList, kTypedNumber, kArray };
 Kind kind_of(PyObject* value) {
     if (PyList_Check(value) || PyTuple_Check(value)) return Kind::kList;
     if (!is_number(value)) return Kind::kArray;
-    if (PyFloat_Check(value) || !PyArray_IsScalar(value, Generic)) return Kind::kNumber;
-    const Ref descr(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(value)));
-    const gg_type type = type_of(reinterpret_cast<PyArray_Descr*>(descr.get()));
-    return computable().has(type) ? Kind::kTypedNumber : Kind::kNumber;
+    if (PyFloat_Check(value)) return Kind::kNumber;
+    return computable().has(type_of_scalar(value)) ? Kind::kTypedNumber : Kind::kNumber;
 }
 
 [[gnu::noinline]] Ref combine_any(const Call& call, Arithmetic operation) {

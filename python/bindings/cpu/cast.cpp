@@ -154,7 +154,7 @@ Ref cast_bytes(const Call& call) {
     const int64_t n = src.size() / gg_type_block_bytes(from);
     if (!(is_compute_type(from) || from == GG_TYPE_F64) || !is_compute_type(to) ||
         src.size() != bytes_of(from, n) || dst.size() != bytes_of(to, n)) {
-        fail(PyExc_ValueError, "_cast_bytes: the buffers' types or sizes don't agree");
+        fail(PyExc_ValueError, "_cast_bytes: src and dst don't agree in type or size");
     }
     const CastKernels& kernels = active_kernels().cast;
     const Converter converter(kernels, from, to, call[4] == Py_True);
