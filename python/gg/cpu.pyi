@@ -5,10 +5,9 @@ from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import Buffer
 
 from gg import Quantized
-from gg._stub_types import ArrayInput, Element, FloatType, Input, Number, Out
+from gg._stub_types import ArrayInput, Buffer, Element, FloatType, Input, Number, Out
 
 # The backend has its own four conversions, with base's signatures.
 from gg.base import bf16_to_fp32 as bf16_to_fp32
@@ -139,6 +138,7 @@ def _cast_bytes(
     dst: Buffer | NDArray[Any],
     dst_dtype: str,
     saturate: bool,
+    /,
 ) -> tuple[int, int, int, float]: ...
 def _last_cache_bytes() -> int: ...
 def _lanes() -> int: ...

@@ -1,13 +1,18 @@
-"""The argument types that the stubs share. This module exists for type checkers only."""
+"""The argument types that the stubs share."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
-from typing_extensions import Buffer
+
+
+class Buffer(Protocol):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
 
 class SupportsDLPack(Protocol):
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
+
 
 Number: TypeAlias = float | np.floating[Any] | np.integer[Any]
 Writable: TypeAlias = np.ndarray[Any, Any] | SupportsDLPack | Buffer
