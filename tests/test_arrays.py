@@ -93,7 +93,8 @@ def test_a_broadcast_view(operation, shape):
 
 @every_operation
 def test_a_sliding_window(operation):
-    x = np.lib.stride_tricks.sliding_window_view(operation.sample(50), 20)
+    x = np.lib.stride_tricks.sliding_window_view(bits(operation.sample(50)), 20)
+    x = x.view(DTYPES[operation.source])
     operation.assert_agree(operation.call(x), operation.call(x.copy()))
 
 

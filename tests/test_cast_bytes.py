@@ -12,7 +12,7 @@ from gg import cpu
 
 @pytest.mark.parametrize("saturate", [False, True])
 @pytest.mark.parametrize(
-    ("source", "target"), itertools.product(["float64", *COMPUTE_TYPES], COMPUTE_TYPES)
+    ("source", "target"), list(itertools.product(["float64", *COMPUTE_TYPES], COMPUTE_TYPES))
 )
 def test_the_result_and_the_counts(isa, source, target, saturate):
     x = np.random.default_rng(0).choice(hard_values(source, target), 20_011)

@@ -1,7 +1,6 @@
 """DLPack with NumPy, and with producers that are made up to misbehave."""
 
 import ctypes
-import gc
 import weakref
 
 import numpy as np
@@ -15,7 +14,7 @@ from layouts import LAYOUTS
 from operations import OPERATIONS
 
 NUMPY_IS_VERSIONED = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-STRIDED_LAYOUTS = ["contiguous", "fortran", "reversed", "every-second", "column-slice"]
+STRIDED_LAYOUTS = ["contiguous", "fortran", "every-second", "column-slice"]
 
 
 class Tensor:
@@ -43,7 +42,7 @@ class GpuTensor(Tensor):
         return (2, 0)
 
     def __dlpack__(self, **options):
-        return EditedTensor(self.producer, "device_type", 2).__dlpack__(**options)
+        raise AssertionError("the device was not asked first")
 
 
 class EditedTensor(Tensor):
@@ -52,7 +51,6 @@ class EditedTensor(Tensor):
     FIELDS = (
         ("major_version", 0, ctypes.c_uint32),
         ("flags", 24, ctypes.c_uint64),
-        ("device_type", 40, ctypes.c_int32),
         ("ndim", 48, ctypes.c_int32),
         ("type_code", 52, ctypes.c_uint8),
         ("lanes", 54, ctypes.c_uint16),
@@ -111,8 +109,9 @@ def test_a_round_trip_is_a_view_of_the_same_type(dtype, layout, shape):
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u2", "i4", "u8", "?", "c8"])
 def test_numpy_as_producer_and_as_consumer(dtype):
-    array = np.arange(12).astype(dtype).reshape(3, 4)[::-1, 1::2]
-    for view in (gg.from_dlpack(Tensor(array)), np.from_dlpack(gg.to_dlpack(array))):
+    array = np.arange(12).astype(dtype).reshape(3, 4)[:, 1::2]
+    backwards = gg.from_dlpack(Tensor(array[::-1]))
+    for view in (backwards[::-1], np.from_dlpack(gg.to_dlpack(array))):
         assert view.dtype == array.dtype
         assert (view.ctypes.data, view.strides) == (array.ctypes.data, array.strides)
 
@@ -161,7 +160,7 @@ def test_a_gpu_tensor_is_refused_with_the_way_out(call):
 
 @pytest.mark.parametrize(
     ("field", "value"),
-    [("major_version", 2), ("device_type", 2), ("type_code", 99), ("lanes", 4), ("ndim", -1)],
+    [("major_version", 2), ("type_code", 99), ("lanes", 4), ("ndim", -1)],
 )
 def test_a_tensor_that_cannot_be_read_is_refused_and_freed(field, value):
     array = np.zeros(4, np.float32)
@@ -169,7 +168,6 @@ def test_a_tensor_that_cannot_be_read_is_refused_and_freed(field, value):
     with pytest.raises((TypeError, ValueError, BufferError)):
         cpu.gelu(EditedTensor(array, field, value))
     del array
-    gc.collect()
     assert alive() is None
 
 
@@ -237,14 +235,15 @@ def test_the_options_of_the_protocol():
     [
         LAYOUTS["byte-swapped"].place(np.ones(3, np.float32)),
         LAYOUTS["odd-stride"].place(np.ones(3, np.float32)),
+        np.ones(3, np.float32)[::-1],  # torch would abort the process
         np.zeros(3, object),
         np.zeros(3, "V2"),
         np.ma.array([1.0]),
         [1.0],
     ],
-    ids=["byte-swapped", "odd-stride", "object", "void", "masked", "list"],
+    ids=["byte-swapped", "odd-stride", "reversed", "object", "void", "masked", "list"],
 )
-def test_what_dlpack_cannot_describe_is_refused(array):
+def test_what_a_consumer_could_not_read_is_refused(array):
     with pytest.raises((TypeError, ValueError, BufferError)):
         gg.to_dlpack(array).__dlpack__(max_version=(1, 0))
 

@@ -92,8 +92,13 @@ def test_objects_that_are_not_arrays_or_numbers(function, x):
         function(x)
 
 
+def test_a_masked_array_inside_a_list():
+    with pytest.raises(TypeError, match=r"x\[0\]\[1\] is a masked"):
+        cpu.gelu([[[1.0], np.ma.array([2.0], mask=[True])]])
+
+
 def test_a_ragged_list():
-    with pytest.raises((ValueError, TypeError)):
+    with pytest.raises(ValueError, match="x is ragged"):
         cpu.gelu([[1.0], [1.0, 2.0]])
 
 

@@ -47,10 +47,11 @@ def test_the_settings_do_affect_numpy(setting):
 def test_elementwise_results(isa, operation):
     x = sensitive_values(operation.source, 2003)
     assert_unaffected(lambda: operation.call(x))
+    assert_unaffected(lambda: operation.call(x, out=operation.blank(x.shape)))
     assert_unaffected(lambda: operation.call(x[::-37]))
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.permutations(FLOAT_TYPES, 2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(FLOAT_TYPES, 2)))
 def test_every_cast_and_get_rows(isa, source, target):
     x = sensitive_values(source, 1001)
     assert_unaffected(lambda: cpu.cast(x, target, overflow="saturate"))
@@ -89,6 +90,7 @@ def test_numbers_and_lists(setting, dtype, number):
     ones, out = np.ones(1, DTYPES[dtype]), np.ones(1, DTYPES[dtype])
     with float_environment(setting):
         results = [cpu.vec_set(out, number), cpu.mul(ones, number), cpu.cast([number], dtype)]
+        results.append(cpu.mul(ones, number, out=ones))
     for result in results:
         assert_same_bits(result, rounded([float(number)], dtype))
     assert_unaffected(lambda: cpu.gelu([number]), [setting])

@@ -17,7 +17,7 @@ from processes import linux_only
 INTEGER_TYPES = [order + kind + size for order in "<>" for kind in "iu" for size in "1248"]
 
 
-@pytest.mark.parametrize(("source", "target"), itertools.product(FLOAT_TYPES, repeat=2))
+@pytest.mark.parametrize(("source", "target"), list(itertools.product(FLOAT_TYPES, repeat=2)))
 def test_every_pair_of_types_rounds_once_and_overflows_as_ieee(isa, source, target):
     table, ids = random_bits((50, 77), source), np.array([49, 0, 7, 7, 23, 48])
     expected = rounded(exact(table[ids]), target)

@@ -55,16 +55,11 @@ def test_a_bad_variable_is_an_import_error_that_lists_the_choices(name):
     assert all(word in first for word in ["GG_ISA", name, *cpu.available_isas()])
 
 
-@pytest.mark.parametrize("name", ["mmx", "", "scalar\0", *UNRUNNABLE], ids=repr)
+@pytest.mark.parametrize("name", ["mmx", "", "scalar\0", None, *UNRUNNABLE], ids=repr)
 def test_a_bad_name_is_a_value_error_that_lists_the_choices(isa, name):
     with pytest.raises(ValueError, match=".*".join(cpu.available_isas())):
         cpu.set_isa(name)
     assert cpu.isa() == isa
-
-
-def test_a_name_must_be_a_string():
-    with pytest.raises(TypeError):
-        cpu.set_isa(None)
 
 
 def test_the_chosen_set_is_the_one_that_runs(isa):

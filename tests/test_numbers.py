@@ -16,8 +16,9 @@ def assert_read_as(number, expected):
     ones, zeros = np.ones(3, expected.dtype), -np.zeros(3, expected.dtype)
     results = [cpu.vec_set(ones.copy(), number)]
     if expected.dtype.name in COMPUTE_TYPES:
-        results += [cpu.add(zeros, number), cpu.add(number, zeros)]
-        results += [cpu.mul(ones, number), cpu.mul(number, ones)]
+        for function, neutral in [(cpu.add, zeros), (cpu.mul, ones)]:
+            results += [function(neutral, number), function(number, neutral)]
+            results.append(function(neutral, number, out=ones.copy()))
     for result in results:
         assert_same_values(result, np.broadcast_to(expected, 3))
 
@@ -45,6 +46,7 @@ def test_every_kind_of_real_scalar(dtype, kind):
 def test_a_float_scalar_of_any_type_takes_the_arrays(dtype, source):
     number = rounded(-1.3, source)[()]
     assert_read_as(number, rounded(exact(number), dtype))
+    assert_same_bits(cpu.cast([number], dtype), rounded([exact(number)], dtype))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -83,7 +85,9 @@ def test_the_number_is_rounded_before_the_sum(isa):
     assert_same_bits(cpu.add(np.float16([1]), 2**-11 + 2**-23), np.float16([1]))
 
 
-@pytest.mark.parametrize("value", [1j, np.complex64(1), "1", b"1", None, object], ids=repr)
+@pytest.mark.parametrize(
+    "value", [1j, np.complex64(1), "1", b"1", None, np.timedelta64(1, "s")], ids=repr
+)
 def test_what_is_not_a_real_number_is_refused(value):
     out = np.full(1, 7, DTYPES["float32"])
     with pytest.raises(TypeError, match="value"):

@@ -189,12 +189,12 @@ def test_bad_arguments_say_what_is_wrong():
         cpu.get_rows(gg.Quantized(data, "Q4_0"), [11])
 
 
-def test_data_that_is_reshaped_later_is_never_read_out_of_bounds():
-    q = gg.Quantized(random_blocks("Q4_0", (6,), 1), "Q4_0")
-    q.data.resize((4, 27), refcheck=False)
-    for call in (base.dequantize, lambda q: cpu.cast(q, "f32"), lambda q: cpu.get_rows(q, [3])):
-        with pytest.raises(ValueError, match="block"):
-            call(q)
+def test_reshaping_the_data_in_place_later_changes_nothing():
+    data = random_blocks("Q4_0", (6,), 1)
+    q, expected = gg.Quantized(data, "Q4_0"), dequantized(data, "Q4_0")
+    for array in (data, q.data):
+        array.resize((4, 27), refcheck=False)
+    assert_same_bits(cpu.cast(q, "float32"), expected)
 
 
 @pytest.mark.parametrize("function", [cpu.gelu, cpu.softmax, cpu.fp32_to_fp16, base.fp16_to_fp32])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from gg._thread_count import default_thread_count
 
 from gg import cpu
+from gg._thread_count import default_thread_count
 from processes import linux_only, run_python
 
 PRINT_COUNT = "import gg.cpu; print(gg.cpu.num_threads())"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the tests on the oldest Python and NumPy that gg supports, and on the newest that there are.
-# pytest's settings make every warning an error.
+# pytest's settings make every warning an error. A second argument, oldest or newest, picks one.
 source "$(dirname "$0")/common.sh"
 
 command -v micromamba >/dev/null || fail "micromamba is needed, to install the Pythons"
@@ -19,5 +19,9 @@ test_on() {
     (cd "$root" && GG_TEST_NO_SKIPS=0 "$python" -m pytest -q -p no:cacheprovider)
 }
 
-test_on oldest 'python=3.10' 'numpy==1.26.*'
-test_on newest 'python>=3.14' 'numpy>=2'
+case ${2:-both} in
+    oldest | both) test_on oldest 'python=3.10' 'numpy==1.26.*' ;;&
+    newest | both) test_on newest 'python>=3.14' 'numpy>=2' ;;&
+    oldest | newest | both) ;;
+    *) fail "the second argument is $2; expected oldest or newest" ;;
+esac
