@@ -12,7 +12,7 @@ unset GG_ISA
 
 # Every build, pip's too, lies in build/NAME of its source tree and has the same flags. Paths
 # relative to there are then alike in all of them, so ccache compiles each object once.
-export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
+export CC=cc CXX=c++ CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
 export SKBUILD_BUILD_DIR='build/{wheel_tag}' SKBUILD_CMAKE_DEFINE=GG_WERROR=ON
 export CCACHE_BASEDIR=/ CCACHE_NOHASHDIR=1 CCACHE_SLOPPINESS=system_headers,include_file_mtime,include_file_ctime
 # pip unpacks pybind11 and NumPy in a folder with a new name each time.
@@ -59,7 +59,7 @@ compile() { # NAME [TARGET...]
 # Verbose, so that the log says what ran and holds the hashes.
 run_ctest() { # NAME REGEX [CTEST_OPTION...]
     ctest --test-dir "$BUILD/$1" --tests-regex "$2" --no-tests=error --verbose "${@:3}" |
-        grep -vE '^([0-9]+: (Test timeout|Working Directory)|test [0-9]|$)'
+        grep -E '^[0-9]+: |Test +#|tests passed|No tests' | grep -vE ': (Test timeout|Working Dir)'
 }
 
 # This CPU's best instruction set as isa/lanes, by the kernel's word and not the library's.

@@ -5,7 +5,7 @@
 
 readonly STEPS_AT_ONCE=$(($(nproc) + 1)) # one is often waiting for a download
 steps=()
-declare -A needs state step_of
+declare -A needs state
 
 step() {
     steps+=("$1")
@@ -34,24 +34,31 @@ is_ready() {
     done
 }
 
+start_step() { # NAME LOG_DIR
+    state[$1]=running
+    (
+        trap "echo $1 \$? >&$finished" EXIT
+        run_timed "$1" >"$2/$1.log" 2>&1 </dev/null
+    ) &
+}
+
 run_all_steps() {
-    local logs=$1 name pid running=0 status=0
+    local logs=$1 name code finished running=0 status=0
+    # Steps report here, because `wait -n` misses a job that ended before the call.
+    mkfifo "$logs/finished"
+    exec {finished}<>"$logs/finished"
     while :; do
         for name in "${steps[@]}"; do
             if ((running < STEPS_AT_ONCE)) && is_ready "$name"; then
-                run_timed "$name" >"$logs/$name.log" 2>&1 </dev/null &
-                step_of[$!]=$name state[$name]=running running=$((running + 1))
+                start_step "$name" "$logs"
+                running=$((running + 1))
             fi
         done
         ((running > 0)) || break
-        if wait -n -p pid "${!step_of[@]}"; then
-            state[${step_of[$pid]}]=passed
-        else
-            state[${step_of[$pid]}]=failed
-        fi
-        cat "$logs/${step_of[$pid]}.log"
-        unset "step_of[$pid]"
+        read -r -u "$finished" name code
         running=$((running - 1))
+        ((code == 0)) && state[$name]=passed || state[$name]=failed
+        cat "$logs/$name.log"
     done
 
     echo

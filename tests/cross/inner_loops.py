@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 BUILD = Path(__file__).parents[2] / "build"
 UNROLL = 4  # vectors in one turn of an elementwise kernel's main loop
+TINY_LOOP_BYTES = 16
 
 
 class Target(NamedTuple):
@@ -39,6 +40,7 @@ KERNELS = {
 
 BRANCH = re.compile(r"(j\w+|b|b\.\w+|[ct]bn?z)\s.*?\b([0-9a-f]+)$")
 LEAVES = re.compile(r"(jmp|ret|call|b|bl|br)(\s|$)")
+VECTOR_STORE = re.compile(r"v(?!movnt)\w+ .*mm\d+,.*\((?!%rsp).*\)$|st\w+\s+\{?[qzdv]\d")
 STACK_VECTOR = re.compile(r"%[xyz]mm.*\(%rsp|\(%rsp.*%[xyz]mm|^\w+\s+\{?[qzdv]\d.*\[sp")
 SCALAR_FLOAT = re.compile(r"v(add|sub|mul|div|fn?m\w+|cvt\w+)s[sd]\s|f(?!mov)\w+\s+[shd]\d+, [shd]")
 
@@ -71,19 +73,18 @@ def inner_loops(body):
         branch = BRANCH.match(text)
         if branch and int(branch[2], 16) <= address and int(branch[2], 16) in position:
             loop = body[position[int(branch[2], 16)] : end + 1]
-            jumps_back = any(
-                (inner := BRANCH.match(text)) and int(inner[2], 16) <= at for at, text in loop[:-1]
-            )
-            # A main loop may branch once on NaNs. Tails branch more, and use the stack on purpose.
-            branches = sum(bool(BRANCH.match(text)) for _, text in loop)
+            # A main loop may branch on NaNs, and on SVE it holds a tiny loop of prefetches. Tails
+            # branch more, and use the stack on purpose.
+            jumps = [at - int(to[2], 16) for at, text in loop[:-1] if (to := BRANCH.match(text))]
             leaves = any(LEAVES.match(text) for _, text in loop[:-1])
-            if branches <= 3 and not jumps_back and not leaves:
+            if len(jumps) <= 3 and max(jumps, default=0) <= TINY_LOOP_BYTES and not leaves:
                 yield [text for _, text in loop]
 
 
 def main_loop(body):
     """The unrolled loop with ordinary stores, which is the longest."""
-    return max((loop for loop in inner_loops(body) if "movnt" not in "".join(loop)), key=len)
+    loops = [loop for loop in inner_loops(body) if any(map(VECTOR_STORE.match, loop))]
+    return max(loops, key=len)
 
 
 def cycles_per_element(target, loop):
