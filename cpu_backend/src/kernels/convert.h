@@ -28,6 +28,11 @@ constexpr bool can_overflow() {
 template <class From, class To, bool kKeepFinite>
 using Source = std::conditional_t<kIsDouble<From>, Float64<kIsNarrow<To>, kKeepFinite>, From>;
 
+// How To is written, coming from From.
+template <class From, class To>
+using Target =
+    std::conditional_t<From::kSize == 1 && std::is_same_v<To, BFloat16>, BrainFloat<true>, To>;
+
 template <int64_t kSize>
 void copy(const Rows& job) {
     for (int64_t row = 0; row < job.rows; row++) {
@@ -37,7 +42,7 @@ void copy(const Rows& job) {
 
 template <class From, class To, bool kSaturate>
 GG_KERNEL void convert(const Rows& job) {
-    map_unary<Source<From, To, kSaturate>, To>(job, [](F32 x) {
+    map_unary<Source<From, To, kSaturate>, Target<From, To>>(job, [](F32 x) {
         if constexpr (kSaturate && kIsNarrow<To>) return saturate<To>(x);
         return x;
     });

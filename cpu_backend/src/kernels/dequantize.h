@@ -169,8 +169,9 @@ struct Q6KBlock {
 template <class Block, class Extent>
 void dequantize_row(const char* __restrict x, char* __restrict z, int64_t n, int64_t ahead,
                     Extent whole) {
+    prefetch(x, ahead);
     for (int64_t i = 0; i < n; i += Block::kValues, x += Block::kBytes) {
-        for (int64_t at = 0; at < Block::kBytes; at += kCacheLine) prefetch(x + at, ahead);
+        for (int64_t at = Block::kBytes; at > 0; at -= kCacheLine) prefetch(x + at, ahead - 1);
         Block::read_block(x, [&](int64_t first, int64_t count, auto value) {
             const auto store = [&](int64_t j, auto extent) {
                 Float32::store(z + (i + first + j) * Float32::kSize, value(j, extent), extent);

@@ -99,6 +99,12 @@ void prefetch_four(const char* row, int64_t i, int64_t ahead) {
     }
 }
 
+// A row that isn't aligned reaches into one more line than its vectors start in.
+template <class Format>
+void prefetch_end(const char* row, int64_t n, int64_t ahead) {
+    if constexpr (Format::kSize > 0) prefetch(row + n * Format::kSize, ahead - 1);
+}
+
 // Stands for the input of a kernel that has none.
 struct Nothing {
     static constexpr int64_t kSize = 0;
@@ -113,6 +119,7 @@ void map_short_rows(const Rows& job, RowValue row_value) {
     const char* y = job.y;
     char* z = job.z;
     for (int64_t left = job.rows; left > 0; left--) {
+        prefetch_end<In>(x, n, ahead);
         map_run<Out>(z, 0, n, row_value(x, y), [=](int64_t i) { prefetch_four<In>(x, i, ahead); });
         if (left == 1) break;
         x += job.x_stride;
@@ -132,6 +139,7 @@ GG_KERNEL void map_large_rows(const Rows& arguments, RowValue row_value) {
         char* z = job.z + row * job.z_stride;
         const auto value = row_value(x, job.y + row * job.y_stride);
         const auto before_four = [&](int64_t i) { prefetch_four<In>(x, i, job.x_ahead); };
+        prefetch_end<In>(x, job.n, job.x_ahead);
         int64_t i = 0;
         if (job.n >= kAlignedRow) {
             i = head_length<Out>(z);

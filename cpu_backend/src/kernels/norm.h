@@ -66,11 +66,14 @@ GG_KERNEL void norm(const Norm& job) {
     for (int64_t row = 0; row < rows.rows; row++) {
         const char* x = rows.x + row * rows.x_stride;
         const Normalizer normalize = measure_row<Format>(x, rows.n, job.eps, job.center);
-        map_run<Format>(rows.z + row * rows.z_stride, 0, rows.n, [=](int64_t i, auto extent) {
+        const auto value = [=](int64_t i, auto extent) {
             F32 y = normalize(Format::load(x + i * Format::kSize, extent));
             if (weight) y = mul(y, Weights::load(weight + i * Weights::kSize, extent));
             return bias ? add(y, Weights::load(bias + i * Weights::kSize, extent)) : y;
-        });
+        };
+        const int64_t next_row = rows.x_stride;
+        map_run<Format>(rows.z + row * rows.z_stride, 0, rows.n, value,
+                        [=](int64_t i) { prefetch_four<Format>(x, i, next_row); });
     }
 }
 

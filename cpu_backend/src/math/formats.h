@@ -59,7 +59,19 @@ struct Minifloat : L {
 };
 
 using Float8E4M3 = Minifloat<Layout<4, 3, false>>;
-using Float8E5M2 = Minifloat<Layout<5, 2, true>>;
+
+// The top byte of an fp16.
+struct Float8E5M2 : Minifloat<Layout<5, 2, true>> {
+    template <class Extent>
+    static F32 load(const char* p, Extent extent) {
+        if constexpr (kHasF16) {
+            return load_f16_high_bytes(p, extent);
+        } else {
+            return Minifloat::load(p, extent);
+        }
+    }
+};
+
 using HalfLayout = Layout<5, 10, true>;
 
 template <bool kNative, class Dependent = Whole>
@@ -89,10 +101,12 @@ struct Half<true, Dependent> : HalfLayout, StoredSingly<Half<true, Dependent>> {
 using Float16 = Half<kHasF16>;
 
 // The top half of a float32. AVX512-BF16's own conversion is no use: it flushes subnormals.
-struct BFloat16 : Layout<8, 7, true> {
+template <bool kExact>  // the values fit already
+struct BrainFloat : Layout<8, 7, true> {
     static constexpr int64_t kSize = 2;
 
     static U32 round_number(F32 v) {
+        if constexpr (kExact) return shr(bits(v), 16);
         const U32 odd = keep_bits(shr(bits(v), 16), 1);
         return shr(add(add(bits(v), splat_bits(0x7FFF)), odd), 16);
     }
@@ -116,7 +130,7 @@ struct BFloat16 : Layout<8, 7, true> {
             store16x2(p + 4 * lanes(), rounding(c), rounding(d), extent);
         };
         // NaNs are rare, and a sum finds them in one test. Its false alarms only cost time.
-        if (__builtin_expect(any(either_nan(add(a, b), add(c, d))), 0)) {
+        if (!kExact && __builtin_expect(any(either_nan(add(a, b), add(c, d))), 0)) {
             store_with([](F32 v) { return round(v); });
         } else {
             store_with([](F32 v) { return round_number(v); });
@@ -127,6 +141,8 @@ struct BFloat16 : Layout<8, 7, true> {
         return read<float>(&wide);
     }
 };
+
+using BFloat16 = BrainFloat<false>;
 
 // kToOdd is for a value that will be narrowed again, and kKeepFinite for one to be saturated.
 template <bool kToOdd = false, bool kKeepFinite = false>

@@ -56,15 +56,12 @@ public:
 
     // Converts row ids[i] of the table, which is job.x with job.x_stride, to row i of job.z.
     void gather(const Rows& job, const int64_t* ids) const {
-        const int64_t row_bytes = bytes_of(from_, job.n);
-        const int64_t distance = rows_ahead(row_bytes);
+        const int64_t distance = rows_ahead(bytes_of(from_, job.n));
         Rows one = job;
         one.rows = 1;
         for (int64_t i = 0; i < job.rows; i++) {
             if (distance > 0 && i + distance < job.rows) {
                 one.x_ahead = (ids[i + distance] - ids[i]) * job.x_stride;
-                // The kernel prefetches as it goes, but not for a tail.
-                __builtin_prefetch(job.x + ids[i + distance] * job.x_stride + row_bytes - 1);
             }
             one.x = job.x + ids[i] * job.x_stride;
             one.z = job.z + i * job.z_stride;

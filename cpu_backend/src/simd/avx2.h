@@ -97,7 +97,10 @@ inline __m128i round_to_f16(F32 v) { return _mm256_cvtps_ph(v, _MM_FROUND_TO_NEA
 inline F32 load_f16(const char* p, Whole) { return _mm256_cvtph_ps(get128(p)); }
 template <class Extent>
 void store_f16(char* p, F32 v, Extent extent) {
-    put(p, round_to_f16(v), extent);
+    put(p, in_register(round_to_f16(v)), extent);
+}
+inline F32 load_f16_high_bytes(const char* p, Whole) {
+    return _mm256_cvtph_ps(_mm_unpacklo_epi8(_mm_setzero_si128(), get64(p)));
 }
 inline F32 splat_f16(uint16_t code, Whole) {
     return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<int16_t>(code)));

@@ -109,6 +109,9 @@ inline F32 load_f16(const char* p, Whole) {
     return vcvt_f32_f16(vreinterpret_f16_u16(read<uint16x4_t>(p)));
 }
 inline void store_f16(char* p, F32 v, Whole) { write(p, vreinterpret_u16_f16(vcvt_f16_f32(v))); }
+inline F32 load_f16_high_bytes(const char* p, Whole) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vget_low_u16(vshll_n_u8(four_bytes(p), 8))));
+}
 inline F32 splat_f16(uint16_t code, Whole) {
     return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(code)));
 }

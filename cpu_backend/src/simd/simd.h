@@ -13,7 +13,7 @@
 //   across      sum_lanes  max_lane
 //   load        load32  load16  load8  load8_signed  load64 (two words, for narrow_f64)  gather
 //   store       store32  store16  store8  store16x2  store8x4  store_f64; values must fit
-//   if kHasF16  load_f16  store_f16  splat_f16  f16_code
+//   if kHasF16  load_f16  load_f16_high_bytes  store_f16  splat_f16  f16_code
 //   tiles       transpose_square, of side square_side(); kTileRows by kTileVectors accumulators
 //
 // Memory operations take any alignment, and an extent from extent.h.

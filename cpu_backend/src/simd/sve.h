@@ -123,6 +123,10 @@ F32 load_f16(const char* p, Extent extent) {
     return from_f16(load16(p, extent));
 }
 template <class Extent>
+F32 load_f16_high_bytes(const char* p, Extent extent) {
+    return from_f16(shl(load8(p, extent), 8));
+}
+template <class Extent>
 void store_f16(char* p, F32 v, Extent extent) {
     store16(p, f16_code(v, Whole{}), extent);
 }

@@ -27,6 +27,13 @@ inline void put(char* p, __m128i v, Streamed) {
     _mm_stream_si128(reinterpret_cast<__m128i*>(p), v);
 }
 
+// Keeps a conversion from being merged with its store, a form that Intel's cores run at half speed.
+template <class Vector>
+Vector in_register(Vector v) {
+    __asm__("" : "+x"(v));
+    return v;
+}
+
 inline float sum_lanes(__m128 v) {
     const __m128 pairs = _mm_add_ps(v, _mm_movehl_ps(v, v));
     return _mm_cvtss_f32(_mm_add_ss(pairs, _mm_shuffle_ps(pairs, pairs, 1)));

@@ -41,6 +41,12 @@ void for_each_line(int64_t n, Step step, OnLine on_line) {
     for_each_vector(i, n, step);
 }
 
+// How far ahead to prefetch in a weight whose rows are read one after another.
+inline int64_t weight_ahead(const Linear& job, int64_t row_bytes) {
+    const int64_t rows = rows_ahead(row_bytes);
+    return rows == 0 || row_bytes == job.weight_stride ? kBytesAhead : rows * job.weight_stride;
+}
+
 inline char* bytes_of(float* p) { return reinterpret_cast<char*>(p); }
 
 template <class Format>

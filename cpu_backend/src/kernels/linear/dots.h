@@ -8,56 +8,67 @@ namespace gg {
 namespace {
 
 constexpr int kDotRows = 4;
-constexpr int kDotColumns = kTileRows * kTileVectors > 12 ? 4 : 3;
 
-// Adds to a tile of y the products of its rows of x with its kDotColumns rows of the weight.
-template <class Weight, int... I>
-void dot_tile(const Linear& job, int64_t row, int64_t column, Indices<I...>,
+// As many rows of the weight as the registers allow. They are taken from far apart, since one core
+// draws more from several places in memory than from one.
+constexpr int dot_columns(int most_rows) {
+    return most_rows > 2 && kTileRows * kTileVectors <= 12 ? 3 : 4;
+}
+
+// Adds products to y for a tile: some adjacent rows, and kColumns columns that are `gap` apart.
+template <class Weight, int kColumns, int... I>
+void dot_tile(const Linear& job, int64_t row, int64_t column, int64_t gap, Indices<I...>,
               Accumulator<I>... sums) {
     const char* x = job.x + row * job.x_stride;
     const int64_t x_stride = job.x_stride;
-    const int64_t k = job.k;
-    const int64_t columns = smaller(kDotColumns, job.n - column);
-    const int64_t later =
-        larger(kDotColumns, rows_ahead(k * Weight::kSize) * 2) * job.weight_stride;
-    const char* weights[kDotColumns];
-    for (int64_t c = 0; c < kDotColumns; c++) {
-        weights[c] = job.weight + (column + smaller(c, columns - 1)) * job.weight_stride;
+    const int64_t ahead = weight_ahead(job, job.k * Weight::kSize);
+    const char* weights[kColumns];
+    for (int64_t c = 0; c < kColumns; c++) {
+        weights[c] = job.weight + smaller(column + c * gap, job.n - 1) * job.weight_stride;
     }
 
     const auto step = [&](int64_t i, auto extent) {
-        ((sums = fma(Float32::load(x + I / kDotColumns * x_stride + i * Float32::kSize, extent),
-                     Weight::load(weights[I % kDotColumns] + i * Weight::kSize, extent), sums)),
+        ((sums = fma(Float32::load(x + I / kColumns * x_stride + i * Float32::kSize, extent),
+                     Weight::load(weights[I % kColumns] + i * Weight::kSize, extent), sums)),
          ...);
     };
-    for_each_line<Weight>(k, step, [&](int64_t offset) {
-        for (const char* weight : weights) prefetch(weight + offset, later);
+    for_each_line<Weight>(job.k, step, [&](int64_t offset) {
+        for (const char* weight : weights) prefetch(weight + offset, ahead);
     });
 
-    const float totals[] = {sum_lanes(sums)...};
-    for (int64_t r = 0; r < int64_t{sizeof...(I)} / kDotColumns; r++) {
-        char* y = job.y + (row + r) * job.y_stride + column * Float32::kSize;
-        for (int64_t c = 0; c < columns; c++, y += Float32::kSize) {
-            write(y, read<float>(y) + totals[r * kDotColumns + c]);
-        }
-    }
+    const auto finish = [&](int index, F32 sum) {
+        const int64_t at = column + index % kColumns * gap;
+        if (at >= job.n) return;
+        char* y = job.y + (row + index / kColumns) * job.y_stride + at * Float32::kSize;
+        write(y, read<float>(y) + sum_lanes(sum));
+    };
+    (finish(I, sums), ...);
 }
 
-template <class Weight, int... I>
-GG_KERNEL void dot_tile(const Linear& job, int64_t row, int64_t column, Indices<I...> indices) {
-    dot_tile<Weight>(job, row, column, indices, (static_cast<void>(I), zero())...);
+template <class Weight, int kColumns, int... I>
+GG_KERNEL void dot_tile(const Linear& job, int64_t row, int64_t column, int64_t gap,
+                        Indices<I...> indices) {
+    dot_tile<Weight, kColumns>(job, row, column, gap, indices, (static_cast<void>(I), zero())...);
+}
+
+template <class Weight, int kMostRows>
+void dot_tiles(const Linear& job) {
+    constexpr int kColumns = dot_columns(kMostRows);
+    const int64_t gap = divide_up(job.n, kColumns);
+    for (int64_t column = 0; column < gap; column++) {
+        for (int64_t row = 0; row < job.m; row += kMostRows) {
+            with_constant<kMostRows>(smaller(kMostRows, job.m - row), [&](auto rows) {
+                dot_tile<Weight, kColumns>(job, row, column, gap,
+                                           CountTo<decltype(rows)::value * kColumns>{});
+            });
+        }
+    }
 }
 
 template <class Weight>
 void linear_by_dots(const Linear& job) {
     start_from_bias(job);
-    for (int64_t column = 0; column < job.n; column += kDotColumns) {
-        for (int64_t row = 0; row < job.m; row += kDotRows) {
-            with_constant<kDotRows>(smaller(kDotRows, job.m - row), [&](auto rows) {
-                dot_tile<Weight>(job, row, column, CountTo<decltype(rows)::value * kDotColumns>{});
-            });
-        }
-    }
+    job.m == 1 ? dot_tiles<Weight, 1>(job) : dot_tiles<Weight, kDotRows>(job);
 }
 
 }  // namespace

@@ -9,15 +9,16 @@ namespace {
 
 constexpr int kSweepDepth = 4;
 
-// Adds the multiples of weight rows depth + I to one row of y.
+// Adds the multiples of weight rows depth + I * gap to one row of y. They are far apart, since one
+// core draws more from several places in memory than from one.
 template <class Weight, int... I>
-GG_KERNEL void sweep(const Linear& job, int64_t row, int64_t depth, Indices<I...>) {
+GG_KERNEL void sweep(const Linear& job, int64_t row, int64_t depth, int64_t gap, Indices<I...>) {
     const char* x = job.x + row * job.x_stride + depth * Float32::kSize;
-    const float factors[] = {Float32::load_one(x + I * Float32::kSize)...};
-    const char* const weights[] = {job.weight + (depth + I) * job.weight_stride...};
+    const float factors[] = {Float32::load_one(x + I * gap * Float32::kSize)...};
+    const char* const weights[] = {job.weight + (depth + I * gap) * job.weight_stride...};
     char* y = job.y + row * job.y_stride;
     const int64_t n = job.n;
-    const int64_t next_sweep = kSweepDepth * job.weight_stride;
+    const int64_t ahead = weight_ahead(job, n * Weight::kSize);
 
     const auto step = [&](int64_t i, auto extent) {
         F32 sum = Float32::load(y + i * Float32::kSize, extent);
@@ -25,21 +26,19 @@ GG_KERNEL void sweep(const Linear& job, int64_t row, int64_t depth, Indices<I...
          ...);
         Float32::store(y + i * Float32::kSize, sum, extent);
     };
-    for_each_line<Weight>(
-        n, step, [&](int64_t offset) { (prefetch(weights[I] + offset, next_sweep), ...); });
+    for_each_line<Weight>(n, step,
+                          [&](int64_t offset) { (prefetch(weights[I] + offset, ahead), ...); });
 }
 
 template <class Weight>
 void linear_by_sweeps(const Linear& job) {
     start_from_bias(job);
-    for (int64_t depth = 0; depth < job.k;) {
-        const bool whole = depth + kSweepDepth <= job.k;
-        for (int64_t row = 0; row < job.m; row++) {
-            whole ? sweep<Weight>(job, row, depth, CountTo<kSweepDepth>{})
-                  : sweep<Weight>(job, row, depth, CountTo<1>{});
-        }
-        depth += whole ? kSweepDepth : 1;
-    }
+    const int64_t gap = job.k / kSweepDepth;
+    const auto sweep_rows = [&](int64_t depth, auto indices) {
+        for (int64_t row = 0; row < job.m; row++) sweep<Weight>(job, row, depth, gap, indices);
+    };
+    for (int64_t depth = 0; depth < gap; depth++) sweep_rows(depth, CountTo<kSweepDepth>{});
+    for (int64_t depth = gap * kSweepDepth; depth < job.k; depth++) sweep_rows(depth, CountTo<1>{});
 }
 
 }  // namespace

@@ -146,14 +146,26 @@ GG_KERNEL void pack_columns(const Linear& job, Block block, Scratch& scratch) {
     }
 }
 
+// Each tile asks for its share of the rows of x that follow these.
+inline void prefetch_rows(const char* x, int64_t rows, int64_t stride, int64_t bytes) {
+    for (int64_t r = rows; r < rows + kTileRows; r++) {
+        for (int64_t at = 0; at <= bytes; at += kCacheLine) prefetch(x, r * stride + at);
+    }
+}
+
 inline void multiply_block(const Linear& job, Block block, Scratch& scratch) {
     const bool first = block.first_depth == 0;
-    for (int64_t row = 0; row < job.m; row += kTileRows) {
-        const int64_t rows = smaller(kTileRows, job.m - row);
+    const int64_t share =
+        divide_up(block.depth * Float32::kSize, divide_up(block.columns, panel_width()));
+    for (int64_t row = 0, rows = 0; row < job.m; row += rows) {
+        // The last two tiles are evened out, since a thin one has too few sums to hide latency.
+        const int64_t left = job.m - row;
+        rows = left <= kTileRows ? left : smaller(kTileRows, divide_up(left, 2));
         const char* x = job.x + row * job.x_stride + block.first_depth * Float32::kSize;
         const float* panel = scratch.block;
         for (int64_t c = 0; c < block.columns; c += panel_width(), panel += block.panel_floats()) {
             char* y = job.y + row * job.y_stride + (block.first_column + c) * Float32::kSize;
+            prefetch_rows(x + c / panel_width() * share, rows, job.x_stride, share);
             const char* start = first ? bytes_of(scratch.bias + c) : y;
             const Tile tile = {x, job.x_stride, panel, block.depth, start, first ? 0 : job.y_stride,
                                y, job.y_stride};
