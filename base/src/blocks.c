@@ -2,8 +2,6 @@
  * d and m are fp16. Only a value's last operation can round, so fusing it changes nothing. */
 #include "blocks.h"
 
-#include <fenv.h>
-
 static float fp16_at(const uint8_t *p) { return gg_fp16_to_fp32((gg_fp16_t)(p[0] | p[1] << 8)); }
 
 static int int8_at(const uint8_t *p) { return *p < 128 ? *p : *p - 256; }
@@ -84,9 +82,6 @@ void gg_dequantize_block(const uint8_t *block, gg_type type, float *values) {
     static float (*const value_of[])(const uint8_t *, int) = {q4_0, q4_1, q5_0, q5_1, q8_0,
                                                               q2_k, q3_k, q4_k, q5_k, q6_k};
     const int count = (int)gg_type_block_values(type);
-    const int callers_rounding = fegetround();
 
-    if (callers_rounding != FE_TONEAREST) fesetround(FE_TONEAREST);
     for (int i = 0; i < count; i++) values[i] = value_of[type - GG_TYPE_Q4_0](block, i);
-    if (callers_rounding != FE_TONEAREST) fesetround(callers_rounding);
 }

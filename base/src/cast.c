@@ -1,4 +1,5 @@
 /* gg_cast: any type to any float type, a value at a time. */
+#include <fenv.h>
 #include <gg/base.h>
 
 #include "blocks.h"
@@ -85,14 +86,19 @@ static bool cast_values(const uint8_t *src, gg_type from, uint8_t *dst, gg_type 
                         int64_t n) {
     const int64_t block_values = gg_type_block_values(from);
     float values[MAX_BLOCK_VALUES];
+    fenv_t callers;
     bool overflowed = false;
 
     if (block_values == 1) return cast_floats(src, from, dst, to, saturate, n);
+    /* Set without asking, since fegetround can miss a mode that was set for SSE alone. */
+    fegetenv(&callers);
+    fesetround(FE_TONEAREST);
     for (int64_t i = 0; i < n; i += block_values, src += gg_type_block_bytes(from)) {
         uint8_t *out = dst ? dst + i * gg_type_block_bytes(to) : NULL;
         gg_dequantize_block(src, from, values);
         overflowed |= cast_floats((uint8_t *)values, GG_TYPE_F32, out, to, saturate, block_values);
     }
+    fesetenv(&callers);
     return overflowed;
 }
 
