@@ -24,7 +24,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gg-ben
 HEAD_SIZE = 64
 END_OF_TEXT = 50256
 # Queries go in blocks, so that most of the masked half of the scores is never computed.
-QUERY_BLOCK = 64
+QUERY_BLOCK = 128
 
 
 def download(name: str) -> str:

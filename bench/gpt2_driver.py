@@ -11,7 +11,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +74,16 @@ def _check(logits: dict[str, Array]) -> None:
             raise ValueError(f"the logits of {name} are off by {error:.2g} of the largest")
 
 
+@cache
+def _all_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
 def _measure(names: list[str], checkpoint: Path, threads: int, rounds: int) -> dict[str, Any]:
     level_the_field(os.environ, threads)
+    if hasattr(os, "sched_setaffinity"):
+        # The same cores for every contender, since a shared machine's cores differ in speed.
+        os.sched_setaffinity(0, _all_cpus()[-threads:])
     table: dict[str, dict[str, Any]] = {name: {} for name in names}
     with ExitStack() as stack, progress_bar(terminal.console) as progress:
         task = progress.add_task("starting", total=len(TESTS) * rounds * len(names))

@@ -68,6 +68,10 @@ Ref descr_of(Dtype dtype) {
 }
 
 Dtype parse_dtype(const char* function, PyObject* value) {
+    // A loop passes the same object each time. Holding it keeps its address from being used again.
+    static PyObject* last_value = nullptr;
+    static Dtype last_dtype = {};
+    if (value == last_value) return last_dtype;
     Dtype dtype = {GG_TYPE_INVALID};
     PyArray_Descr* descr = nullptr;
     if (PyUnicode_Check(value)) {
@@ -84,6 +88,8 @@ Dtype parse_dtype(const char* function, PyObject* value) {
              "float8_e5m2, as a name or a NumPy type",
              function, value);
     }
+    last_dtype = dtype;
+    Py_XSETREF(last_value, Py_NewRef(value));
     return dtype;
 }
 

@@ -1,6 +1,7 @@
 #include "view.h"
 
 #include <cstdlib>
+#include <initializer_list>
 
 namespace gg {
 namespace {
@@ -12,9 +13,16 @@ uint64_t reversed(uint64_t bits) { return __builtin_bswap64(bits); }
 
 template <class Bits, bool kSwap>
 void copy_items(Patch from, Patch to, int64_t rows, int64_t columns) {
+    constexpr int64_t kRowsAhead = 6;
     for (int64_t row = 0; row < rows; row++) {
         const char* src = from.data + row * from.row_stride;
         char* dst = to.data + row * to.row_stride;
+        if (row + kRowsAhead <
+            rows) {  // a transposed tile takes a few lines from each of many pages
+            const char* later = src + kRowsAhead * from.row_stride;
+            for (const int64_t i : {int64_t{0}, columns / 2, columns - 1})
+                __builtin_prefetch(later + i * from.column_stride);
+        }
 #pragma GCC unroll 4
         for (int64_t i = 0; i < columns; i++) {
             Bits bits;

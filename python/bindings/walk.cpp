@@ -123,7 +123,8 @@ private:
     }
 
     void choose_buffers() {
-        joined_ = columns().length < kShortRow && rows().length > 1;
+        joined_ =
+            columns().length < kShortRow && columns().length != kShortRow / 2 && rows().length > 1;
         y_is_number_ = views_[kY] && !views_[kY]->swapped && columns().strides[kY] == 0 &&
                        (!joined_ || rows().strides[kY] == 0);
         for (int slot = 0; slot < kSlots; slot++) {

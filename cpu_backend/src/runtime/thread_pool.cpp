@@ -15,9 +15,6 @@
 namespace gg {
 namespace {
 
-// Waking a sleeper takes tens of microseconds, and a model calls again sooner than this.
-constexpr auto kSpinTime = std::chrono::microseconds(200);
-
 void relax() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -1,11 +1,15 @@
 // One pool of sleeping workers for the process. Nothing starts until a call needs it.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 namespace gg {
 
 constexpr int kMaxThreads = 1024;  // gg._thread_count keeps to this too
+
+// How long an idle worker stays awake. A model calls again sooner than this.
+constexpr auto kSpinTime = std::chrono::microseconds(200);
 
 // `worker` is below `threads`, and no two tasks that run at once share it.
 using TaskFunction = void (*)(const void* context, int64_t task, int worker);

@@ -8,6 +8,7 @@
 #include "operand.h"
 #include "ops/converter.h"
 #include "row_pieces.h"
+#include "shortcut.h"
 
 namespace gg {
 namespace {
@@ -85,6 +86,12 @@ an OverflowError with "raise".
 )"};
 
 Ref cast(const Call& call) {
+    if (const PlainArray out(call[2]), x(call[0]);
+        !call[3] && out.is_output() && is_compute_type(x.type) && x.feeds(out, x.type)) {
+        const Dtype dtype = parse_dtype(call.function, call[1]);
+        if (dtype.type == out.type && !dtype.swapped)
+            return out.fill_with(conversion_kernel(x.type, out.type), x.data());
+    }
     Operand x = input(call, "x", call[0], kFloatsOrBlocks);
     const Dtype dtype = parse_dtype(call.function, call[1]);
     const gg_overflow mode = parse_overflow(call[3]);

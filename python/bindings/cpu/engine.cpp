@@ -2,6 +2,7 @@
 #include "engine.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "cpu/functions.h"
 #include "kernels/table.h"
@@ -12,12 +13,33 @@
 namespace gg {
 namespace {
 
-// A thread's least share of a call. With less, waking it costs about what it saves.
+// A thread's least share of a call. With less, moving the data costs what the thread saves.
 constexpr double kNanosecondsPerThread = 15000;
+// Waking sleepers takes the caller about 10 us, which only a long call repays, or a run of calls.
+constexpr double kNanosecondsToWake = 150000;
 // Several tasks each let the others make up for a thread that starts late.
 constexpr int64_t kTasksPerThread = 4;
 
-int allowed_threads = 1;  // guarded by the GIL
+// Guarded by the GIL.
+int allowed_threads = 1;
+std::chrono::steady_clock::time_point last_call_ended;
+
+int useful_threads(double nanoseconds) {
+    const auto shares = static_cast<int>(
+        std::clamp<double>(nanoseconds / kNanosecondsPerThread, 1, allowed_threads));
+    if (shares == 1 || nanoseconds >= kNanosecondsToWake) return shares;
+    return std::chrono::steady_clock::now() - last_call_ended < kSpinTime ? shares : 1;
+}
+
+void share_out(int threads, int64_t units, Callback<int64_t, int64_t, int> run) {
+    const int64_t tasks = threads == 1 ? 1 : std::min(units, threads * kTasksPerThread);
+    const auto start = [&](int64_t task) {
+        return units / tasks * task + std::min(task, units % tasks);
+    };
+    const WithoutGil released;
+    parallel_for(threads, tasks,
+                 [&](int64_t task, int worker) { run(start(task), start(task + 1), worker); });
+}
 
 }  // namespace
 
@@ -27,9 +49,7 @@ void set_thread_count(int count) { allowed_threads = count; }
 
 Schedule schedule(double nanoseconds, int64_t streamable_bytes) {
     if (nanoseconds < kBriefNanoseconds) return {};
-    const double useful =
-        std::clamp<double>(nanoseconds / kNanosecondsPerThread, 1, allowed_threads);
-    return {static_cast<int>(useful), false, should_stream(streamable_bytes)};
+    return {useful_threads(nanoseconds), false, should_stream(streamable_bytes)};
 }
 
 void execute(const Schedule& schedule, int64_t units, Callback<int64_t, int64_t, int> body) {
@@ -39,14 +59,8 @@ void execute(const Schedule& schedule, int64_t units, Callback<int64_t, int64_t,
     };
     if (units == 0) return;
     if (schedule.brief) return run(0, units, 0);
-    const WithoutGil released;
-    if (schedule.threads == 1) return run(0, units, 0);
-    const int64_t tasks = std::min(units, schedule.threads * kTasksPerThread);
-    const auto start = [&](int64_t task) {
-        return units / tasks * task + std::min(task, units % tasks);
-    };
-    parallel_for(schedule.threads, tasks,
-                 [&](int64_t task, int worker) { run(start(task), start(task + 1), worker); });
+    share_out(schedule.threads, units, run);
+    last_call_ended = std::chrono::steady_clock::now();
 }
 
 }  // namespace gg

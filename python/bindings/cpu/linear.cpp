@@ -15,7 +15,11 @@ namespace {
 using Range = RowArray::Range;
 
 constexpr int64_t kColumnStep = 64;  // whole panels and cache lines on most instruction sets
-constexpr int64_t kLeastRowsPerPart = 96;
+constexpr int64_t kLeastRowsPerPart = 48;
+constexpr int64_t kSliceDepth = 192;
+constexpr int64_t kMostSlices = 8;
+constexpr int64_t kLongestSlicedRow = 16384;
+constexpr int64_t kLeastSlicedWeights = int64_t{1} << 18;
 // A buffered operand passes through in parts of at most this many rows and columns.
 constexpr int64_t kBufferRows = 256;
 constexpr int64_t kBufferColumns = 1024;
@@ -54,11 +58,14 @@ public:
         const double weights = static_cast<double>(whole_.n) * static_cast<double>(whole_.k);
         const Schedule plan = schedule(weights * (0.06 + 0.02 * static_cast<double>(whole_.m)));
 
+        if (prefers_slices()) return run_sliced(plan);
+
         // Columns are shared out first, since then each weight is widened once. How rows are cut
         // never changes needs_scratch, and so never changes a bit.
         const int64_t wanted = plan.threads * (plan.threads > 1 && needs_scratch(whole_) ? 2 : 1);
         int64_t across = std::min(wanted, divide_up(whole_.n, kColumnStep));
-        int64_t down = std::clamp<int64_t>(whole_.m / kLeastRowsPerPart, 1, wanted / across);
+        int64_t down =
+            std::clamp<int64_t>(whole_.m / kLeastRowsPerPart, 1, divide_up(plan.threads, across));
         if (buffers_) {
             across = std::max(across, divide_up(whole_.n, kBufferRows));
             down = divide_up(whole_.m, kBufferRows);
@@ -94,12 +101,54 @@ private:
         return job;
     }
 
+    // Memory is slow to deliver parts of short rows, so threads take whole rows of a (k, n) weight.
+    // The choice and the slices depend on the shapes alone, so that the sums don't depend on
+    // threads.
+    bool prefers_slices() const {
+        return whole_.transposed && !needs_scratch(whole_) && !buffers_ &&
+               whole_.n <= kLongestSlicedRow && whole_.k >= 2 * kSliceDepth &&
+               whole_.n * whole_.k >= kLeastSlicedWeights;
+    }
+
+    void run_sliced(const Schedule& plan) const {
+        const int64_t slices = std::min(whole_.k / (2 * kSliceDepth) * 2, kMostSlices);
+        const int64_t across =
+            std::min(divide_up(plan.threads, slices), divide_up(whole_.n, kColumnStep));
+        const int64_t slice_bytes = whole_.m * y_.row_bytes();
+        const ScratchMemory sums((slices - 1) * slice_bytes);
+        if (sums.failed()) throw std::bad_alloc();
+        execute(plan, slices * across, [&](int64_t begin, int64_t end, int) {
+            for (int64_t i = begin; i < end; i++) {
+                const int64_t slice = i / across;
+                const Range depth = part_of(whole_.k, slices, slice);
+                const Range columns = part_of(whole_.n, across, i % across, kColumnStep);
+                Linear job = part({0, whole_.m}, columns);
+                job.x += depth.first * sizeof(float);
+                job.weight += depth.first * job.weight_stride;
+                job.k = depth.count;
+                if (slice > 0) {
+                    job.bias = nullptr;
+                    job.y = sums.data() + (slice - 1) * slice_bytes + columns.first * sizeof(float);
+                    job.y_stride = y_.row_bytes();
+                }
+                kernel_(job);
+            }
+        });
+        execute({}, slices - 1, [&](int64_t begin, int64_t end, int) {
+            const int64_t stride = y_.rows().stride();
+            for (int64_t i = begin; i < end; i++) {
+                add_({y_.row(0), sums.data() + i * slice_bytes, y_.row(0), whole_.n, whole_.m,
+                      stride, y_.row_bytes(), stride});
+            }
+        });
+    }
+
     // Sums the products of slices along k, so that the buffers stay small however long k is.
     void run_buffered(const Linear& direct, Range rows, Range columns, char* memory) const {
         char* x = memory;
         char* weight = memory + kBufferBytes;
-        auto* total = reinterpret_cast<float*>(memory + 2 * kBufferBytes);
-        auto* slice = reinterpret_cast<float*>(memory + 3 * kBufferBytes);
+        char* total = memory + 2 * kBufferBytes;
+        char* slice = memory + 3 * kBufferBytes;
         for (int64_t first = 0; first == 0 || first < direct.k; first += kBufferColumns) {
             const Range depth = {first, std::min(kBufferColumns, direct.k - first)};
             Linear job = direct;
@@ -114,19 +163,20 @@ private:
             } else {
                 job.weight += first * (job.transposed ? job.weight_stride : weight_.item_size());
             }
-            job.y = reinterpret_cast<char*>(first == 0 ? total : slice);
+            job.y = first == 0 ? total : slice;
             job.y_stride = columns.count * y_.item_size();
             if (first > 0) job.bias = nullptr;
             kernel_(job);
-            for (int64_t i = 0; first > 0 && i < job.m * job.n; i++) total[i] += slice[i];
+            if (first > 0) add_({total, slice, total, job.m * job.n});
         }
-        y_.write(rows, columns, reinterpret_cast<char*>(total));
+        y_.write(rows, columns, total);
     }
 
     RowArray x_;
     RowArray weight_;
     RowArray y_;
     void (*kernel_)(const Linear&);
+    MapKernel add_ = active_kernels().elementwise.with_array[kAdd][GG_TYPE_F32];
     int64_t bias_size_;
     Linear whole_ = {};
     bool buffers_weight_;
