@@ -59,7 +59,7 @@ compile() { # NAME [TARGET...]
 # Verbose, so that the log says what ran and holds the hashes.
 run_ctest() { # NAME REGEX [CTEST_OPTION...]
     ctest --test-dir "$BUILD/$1" --tests-regex "$2" --no-tests=error --verbose "${@:3}" |
-        grep -E '^[0-9]+: |Test +#|tests passed|No tests' | grep -vE ': (Test timeout|Working Dir)'
+        grep -E '^[0-9]+: |Test +#|% tests passed|No tests' | grep -vE ': (Test timeout|Working Dir)'
 }
 
 # This CPU's best instruction set as isa/lanes, by the kernel's word and not the library's.

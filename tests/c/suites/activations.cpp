@@ -1,6 +1,8 @@
 // The activations against float64, and then the same bits wherever an element lies.
 #include "support/activations.h"
 
+#include <cfenv>
+
 #include "suites/suites.h"
 #include "support/inputs.h"
 #include "support/mapping.h"
@@ -71,6 +73,11 @@ void test_gelu_table() {
                           Interface::kTable,
                           kernels().elementwise.gelu_table,
                           {{x, Array(), Expected(z, NanBits::kAny)}}};
+    // The first call builds the table, which must not depend on that caller's mode.
+    float one = 1;
+    std::fesetround(FE_DOWNWARD);
+    gg_cpu_gelu_table_f32(&one, &one, 1);
+    std::fesetround(FE_TONEAREST);
     check_function(mapping, gg_cpu_gelu_table_f32);
     check_mapping(mapping);
 }

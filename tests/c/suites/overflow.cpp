@@ -56,7 +56,7 @@ char* place(const GuardedBuffer& buffer, const Array& array, int64_t count, Rand
 
 void test_first_overflow(gg_type from, gg_type to, const SortedInputs& inputs) {
     const auto find = kernels().cast.first_overflow[from][to];
-    const auto& [fitting, overflowing] = inputs;
+    const Array &fitting = inputs.fitting, &overflowing = inputs.overflowing;
     if (!find) return GG_EXPECT(overflowing.size() == 0);
     GG_EXPECT(find(fitting.data(), fitting.size()) == fitting.size());
     for (int64_t i = 0; i < overflowing.size(); ++i) {

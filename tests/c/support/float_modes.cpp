@@ -10,6 +10,7 @@ namespace {
 
 #if defined(__x86_64__)
 constexpr uint64_t kFlushBits = 0x8040;  // outputs and inputs
+constexpr uint64_t kRoundUpBits = 0x4000;
 
 uint64_t control_word() {
     uint32_t mxcsr;
@@ -23,6 +24,7 @@ void set_control_word(uint64_t word) {
 }
 #elif defined(__aarch64__)
 constexpr uint64_t kFlushBits = 1U << 24 | 1U << 19;  // float32 and fp16
+constexpr uint64_t kRoundUpBits = 1U << 22;
 
 uint64_t control_word() {
     uint64_t fpcr;
@@ -33,6 +35,7 @@ uint64_t control_word() {
 void set_control_word(uint64_t word) { asm volatile("msr fpcr, %0" : : "r"(word) : "memory"); }
 #else
 constexpr uint64_t kFlushBits = 0;
+constexpr uint64_t kRoundUpBits = 0;
 uint64_t control_word() { return std::fegetround(); }
 void set_control_word(uint64_t word) { std::fesetround(static_cast<int>(word)); }
 #endif
@@ -40,15 +43,16 @@ void set_control_word(uint64_t word) { std::fesetround(static_cast<int>(word)); 
 struct FloatMode {
     const char* name;
     int rounding;
-    bool flush;
+    uint64_t control_bits;
 };
 
 constexpr FloatMode kFloatModes[] = {
-    {"flush-to-zero", FE_TONEAREST, true},
-    {"rounding up", FE_UPWARD, false},
-    {"rounding down", FE_DOWNWARD, false},
-    {"rounding toward zero", FE_TOWARDZERO, false},
-    {"rounding up with flush-to-zero", FE_UPWARD, true},
+    {"flush-to-zero", FE_TONEAREST, kFlushBits},
+    {"rounding up", FE_UPWARD, 0},
+    {"rounding down", FE_DOWNWARD, 0},
+    {"rounding toward zero", FE_TOWARDZERO, 0},
+    // On x86, fegetround doesn't see a mode that is set this way.
+    {"rounding up and flush-to-zero, by the control word", FE_TONEAREST, kRoundUpBits | kFlushBits},
 };
 
 // Shows that a mode is really on, in an emulator too.
@@ -63,10 +67,10 @@ bool arithmetic_is_default() {
 void in_each_float_mode(const std::function<void()>& call, const std::function<void()>& check) {
     const uint64_t usual = control_word();
     for (const FloatMode& mode : kFloatModes) {
-        if (mode.flush && kFlushBits == 0) continue;
+        if (mode.rounding == FE_TONEAREST && mode.control_bits == 0) continue;  // not on this CPU
         const Case scope(mode.name);
         std::fesetround(mode.rounding);
-        if (mode.flush) set_control_word(control_word() | kFlushBits);
+        set_control_word(control_word() | mode.control_bits);
         const uint64_t before = control_word();
         GG_EXPECT(!arithmetic_is_default());
         call();

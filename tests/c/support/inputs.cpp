@@ -43,7 +43,8 @@ void push_boundary(Array& array, const Format& target, uint64_t code) {
     const Format& source = format_of(array.type());
     const double value = target.decode(code);
     const uint64_t midpoint = source.encode(value + target.spacing(value) / 2);
-    for (const uint64_t near : {midpoint - 1, midpoint, midpoint + 1}) push_both_signs(array, near);
+    for (const uint64_t beside : {midpoint - 1, midpoint, midpoint + 1})
+        push_both_signs(array, beside);
     // One bit anywhere below the midpoint's last breaks the tie too, for rounding to odd must
     // look at them all. Over the codes, each bit has its turn.
     const int spare_bits = source.fraction_bits - target.fraction_bits - 1;

@@ -78,10 +78,10 @@ void check_float_modes(const Mapping& mapping) {
 }
 
 void check_mapping(const Mapping& mapping) {
-    // The modes come first, so that a table built on first use is built under one of them.
-    if (mapping.kind != Interface::kTable) check_float_modes(mapping);
-    check_values(mapping);
+    // The guarded checks come first, so that an overrun is named before it can spoil the heap.
     check_placements(mapping);
+    check_values(mapping);
+    if (mapping.kind != Interface::kTable) check_float_modes(mapping);
 }
 
 }  // namespace gg::test
