@@ -32,7 +32,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes  # slow to import, so it waits until an array needs it
 
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar_type: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar_type)
 
 
 def plain_view(array: NDArray[Any], label: str) -> NDArray[Any]:
