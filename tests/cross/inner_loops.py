@@ -58,6 +58,7 @@ def functions(target):
             name = re.sub(r"gg::|\(anonymous namespace\)::|^(void|long) ", "", header[1])
             name = re.sub(r"&\(?(?:[\w ()]+ )?(\w+)\(.*?\)+(?=>)", r"&\1", name)
             name = name.replace("Half<true, Whole>", "Float16")
+            name = name.replace("BrainFloat<false>", "BFloat16")
             body = found.setdefault(name.split("(")[0].replace(" >", ">"), [])
         elif instruction := re.match(r"\s*([0-9a-f]+):\t(.*)", line):
             text = re.sub(r"\s*(<.*|//.*|# .*)", "", instruction[2])
