@@ -11,6 +11,7 @@ using U32 = __m256i;
 using Mask = __m256i;
 
 constexpr int64_t lanes() { return 8; }
+constexpr int64_t kLeastLanes = lanes();
 constexpr bool kHasF16 = true;
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = 2;

@@ -11,6 +11,7 @@ using U32 = __m512i;
 using Mask = __mmask16;
 
 constexpr int64_t lanes() { return 16; }
+constexpr int64_t kLeastLanes = lanes();
 constexpr bool kHasF16 = true;
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = 4;

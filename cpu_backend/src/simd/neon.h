@@ -13,6 +13,7 @@ using U32 = uint32x4_t;
 using Mask = uint32x4_t;
 
 constexpr int64_t lanes() { return 4; }
+constexpr int64_t kLeastLanes = lanes();
 constexpr bool kHasF16 = true;
 constexpr bool kStreams = false;  // Arm cores notice a run of whole-line writes by themselves
 constexpr int kTileRows = 5;
@@ -108,7 +109,11 @@ inline void store_f64(char* p, F32 v, Whole) {
 inline F32 load_f16(const char* p, Whole) {
     return vcvt_f32_f16(vreinterpret_f16_u16(read<uint16x4_t>(p)));
 }
-inline void store_f16(char* p, F32 v, Whole) { write(p, vreinterpret_u16_f16(vcvt_f16_f32(v))); }
+inline void store_f16(char* p, F32 v, Whole) {
+    // GCC would cancel a widening against this narrowing, and leave a signalling NaN as it was.
+    __asm__("" : "+w"(v));
+    write(p, vreinterpret_u16_f16(vcvt_f16_f32(v)));
+}
 inline F32 load_f16_high_bytes(const char* p, Whole) {
     return vcvt_f32_f16(vreinterpret_f16_u16(vget_low_u16(vshll_n_u8(four_bytes(p), 8))));
 }

@@ -13,6 +13,7 @@ using U32 = uint32_t;
 using Mask = bool;
 
 constexpr int64_t lanes() { return 1; }
+constexpr int64_t kLeastLanes = lanes();
 constexpr bool kHasF16 = false;
 constexpr bool kStreams = false;
 constexpr int kTileRows = 4;

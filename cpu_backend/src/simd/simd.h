@@ -1,9 +1,9 @@
 // The vector layer: one vocabulary, and one header that spells it for each instruction set.
 //
-// F32, U32 and Mask hold lanes() lanes. On SVE they have no size, so they can't be members, array
-// elements or globals, and they have no operators. Everything here and in the layers above has
-// internal linkage, and calls no inline function of the standard library: the linker could keep
-// that function's AVX copy for the whole program.
+// F32, U32 and Mask hold lanes() lanes, at least kLeastLanes. On SVE they have no size, so they
+// can't be members, array elements or globals, and they have no operators. Everything here and in
+// the layers above has internal linkage, and calls no inline function of the standard library: the
+// linker could keep that function's AVX copy for the whole program.
 //
 //   make        splat  splat_bits  bits  as_float  to_float (from signed)
 //   float       add  sub  mul  div  fma (a*b + c)  fms (a*b - c)  fnma (c - a*b)

@@ -11,6 +11,7 @@ using U32 = __m128i;
 using Mask = __m128i;
 
 constexpr int64_t lanes() { return 4; }
+constexpr int64_t kLeastLanes = lanes();
 constexpr bool kHasF16 = false;
 constexpr int kTileRows = 4;
 constexpr int kTileVectors = 2;

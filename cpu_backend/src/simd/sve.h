@@ -13,6 +13,7 @@ using U32 = svuint32_t;
 using Mask = svbool_t;
 
 inline int64_t lanes() { return static_cast<int64_t>(svcntw()); }
+constexpr int64_t kLeastLanes = 4;
 constexpr bool kHasF16 = true;
 constexpr bool kStreams = false;  // Arm cores notice a run of whole-line writes by themselves
 constexpr int kTileRows = 5;
