@@ -47,7 +47,7 @@ public:
         stream_ = schedule.stream && !buffered_[kZ] && wide;
         if (views_[kX] && !buffered_[kX] && rows().length > 1) {
             const int64_t distance = rows_ahead(columns().length * views_[kX]->item_size);
-            if (distance > 0) x_ahead_ = distance * rows().strides[kX];
+            x_ahead_ = distance * rows().strides[kX];
         }
         int64_t tiles = tiles_across() * tiles_down();
         for (int i = 2; i < ndim_; i++) tiles *= axes_[i].length;
@@ -185,7 +185,7 @@ private:
     bool joined_ = false;
     bool y_is_number_ = false;
     bool stream_ = false;
-    int64_t x_ahead_ = kBytesAhead;
+    int64_t x_ahead_ = 0;
 };
 
 int64_t bytes_in(const View* view) { return view ? view->count * view->item_size : 0; }
@@ -201,7 +201,9 @@ void map_elements(const Mapping& mapping, Kernel kernel, Kernel with_number) {
     const int64_t bytes = bytes_in(x) + bytes_in(y) + bytes_in(&z);
     const bool in_place = data_of(x) == z.data || data_of(y) == z.data;
     const double arithmetic = mapping.nanoseconds_each * static_cast<double>(z.count);
-    const Schedule plan = schedule(moving(bytes) + arithmetic, in_place ? 0 : bytes);
+    Schedule plan = schedule(moving(bytes) + arithmetic, in_place ? 0 : bytes);
+    // Streaming saves bandwidth, and is a loss until there are threads enough to use that up.
+    plan.stream &= 2 * arithmetic < moving(bytes) * plan.threads;
 
     const auto matches = [&](const View* view) {
         return view == nullptr || (view->dense && view->count == z.count);

@@ -183,13 +183,14 @@ void dequantize_row(const char* __restrict x, char* __restrict z, int64_t n, int
 
 template <class Block>
 GG_KERNEL void dequantize(const Rows& job) {
+    const int64_t ahead = bytes_ahead(job);
     for (int64_t row = 0; row < job.rows; row++) {
         const char* x = job.x + row * job.x_stride;
         char* z = job.z + row * job.z_stride;
         if (kStreams && job.stream && misalignment(z, kStreamAlignment) == 0) {
-            dequantize_row<Block>(x, z, job.n, job.x_ahead, Streamed{});
+            dequantize_row<Block>(x, z, job.n, ahead, Streamed{});
         } else {
-            dequantize_row<Block>(x, z, job.n, job.x_ahead, Whole{});
+            dequantize_row<Block>(x, z, job.n, ahead, Whole{});
         }
     }
 }

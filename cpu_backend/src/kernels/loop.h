@@ -23,6 +23,8 @@ inline void prefetch(const char* p, int64_t ahead) {
     __builtin_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(p) + ahead));
 }
 
+inline int64_t bytes_ahead(const Rows& job) { return job.x_ahead != 0 ? job.x_ahead : kBytesAhead; }
+
 // Calls body(i, extent) for each vector of [begin, end).
 template <class Body, class Extent = Whole>
 void for_each_vector(int64_t begin, int64_t end, Body body, Extent whole = {}) {
@@ -72,18 +74,24 @@ constexpr int64_t kAlignedRow = 1536;
 // than from one. Returns where it stopped.
 template <class Out, class Value, class Before>
 int64_t map_streamed(char* z, int64_t begin, int64_t end, Value value, Before before_four) {
+    // Not whole pages apart, or the CPU would take a load of one half for the other's last store.
+    constexpr int64_t kPage = 1024;
     const int64_t step = 4 * lanes();
-    const bool halves = end - begin >= 8 * kAlignedRow && step * Out::kSize % kCacheLine == 0;
-    const int64_t part = halves ? (end - begin) / (2 * step) * step : (end - begin) / step * step;
-    const int64_t stop = begin + (halves ? 2 * part : part);
-    for (int64_t first = begin; first < begin + part; first += step) {
+    while (end - begin >= step) {
+        const int64_t left = end - begin;
+        const bool halves = left >= 8 * kPage && step * Out::kSize % kCacheLine == 0;
+        const int64_t part = halves ? left / (2 * kPage) * kPage - kPage / 2 : left / step * step;
+        const int64_t stop = begin + (halves ? 2 * part : part);
+        for (int64_t first = begin; first < begin + part; first += step) {
 #pragma GCC unroll 1
-        for (int64_t i = first; i < stop; i += part) {
-            before_four(i);
-            map_four<Out>(z, i, value, Streamed{});
+            for (int64_t i = first; i < stop; i += part) {
+                before_four(i);
+                map_four<Out>(z, i, value, Streamed{});
+            }
         }
+        begin = stop;
     }
-    return stop;
+    return begin;
 }
 
 // How many elements come before the next cache line.
@@ -94,15 +102,9 @@ int64_t head_length(const char* p) {
 
 template <class Format>
 void prefetch_four(const char* row, int64_t i, int64_t ahead) {
-    for (int64_t at = 0; at < 4 * lanes() * Format::kSize; at += kCacheLine) {
+    for (int64_t at = 0; at < 4 * kLeastLanes * Format::kSize; at += kCacheLine) {
         prefetch(row + i * Format::kSize, ahead + at);
     }
-}
-
-// A row that isn't aligned reaches into one more line than its vectors start in.
-template <class Format>
-void prefetch_end(const char* row, int64_t n, int64_t ahead) {
-    if constexpr (Format::kSize > 0) prefetch(row + n * Format::kSize, ahead - 1);
 }
 
 // Stands for the input of a kernel that has none.
@@ -110,47 +112,39 @@ struct Nothing {
     static constexpr int64_t kSize = 0;
 };
 
-// Rows too short to align. This is all that a small call runs, so it sets up little.
-template <class In, class Out, class RowValue>
-void map_short_rows(const Rows& job, RowValue row_value) {
-    const int64_t n = job.n;
-    const int64_t ahead = job.x_ahead;
-    const char* x = job.x;
-    const char* y = job.y;
-    char* z = job.z;
-    for (int64_t left = job.rows; left > 0; left--) {
-        prefetch_end<In>(x, n, ahead);
-        map_run<Out>(z, 0, n, row_value(x, y), [=](int64_t i) { prefetch_four<In>(x, i, ahead); });
-        if (left == 1) break;
-        x += job.x_stride;
-        y += job.y_stride;
-        z += job.z_stride;
+// Does the head that aligns a long row, and streams what it can. Returns where it stopped.
+template <class In, class Out, class Value, class Before>
+GG_KERNEL int64_t start_row(const char* x, char* z, int64_t n, bool stream, Value value,
+                            Before before_four) {
+    int64_t i = 0;
+    if (n >= kAlignedRow) {
+        i = head_length<Out>(z);
+        if constexpr (In::kSize > Out::kSize) {
+            if (!stream && misalignment(x, In::kSize) == 0) i = head_length<In>(x);
+        }
+        if (i > 0) map_singly<Out>(z, 0, i, value);
     }
+    if (kStreams && stream && misalignment(z + i * Out::kSize, kStreamAlignment) == 0) {
+        i = map_streamed<Out>(z, i, n, value, before_four);
+    }
+    return i;
 }
 
 template <class In, class Out, class RowValue>
-GG_KERNEL void map_large_rows(const Rows& arguments, RowValue row_value) {
+GG_KERNEL void map_large(const Rows& arguments, RowValue row_value) {
     const Rows job = arguments;  // a copy, which stores can't alias
+    const int64_t ahead = bytes_ahead(job);
     // Streamed and ordinary stores to one cache line are slow, so short rows must have no tail.
-    const bool stream =
-        kStreams && job.stream && (job.n >= kAlignedRow || job.n % (4 * lanes()) == 0);
+    const bool stream = job.stream && (job.n >= kAlignedRow || job.n % (4 * lanes()) == 0);
+    const bool start = stream || job.n >= kAlignedRow;
     for (int64_t row = 0; row < job.rows; row++) {
         const char* x = job.x + row * job.x_stride;
         char* z = job.z + row * job.z_stride;
         const auto value = row_value(x, job.y + row * job.y_stride);
-        const auto before_four = [&](int64_t i) { prefetch_four<In>(x, i, job.x_ahead); };
-        prefetch_end<In>(x, job.n, job.x_ahead);
-        int64_t i = 0;
-        if (job.n >= kAlignedRow) {
-            i = head_length<Out>(z);
-            if constexpr (In::kSize > Out::kSize) {
-                if (!stream && misalignment(x, In::kSize) == 0) i = head_length<In>(x);
-            }
-            if (i > 0) map_singly<Out>(z, 0, i, value);
-        }
-        if (stream && misalignment(z + i * Out::kSize, kStreamAlignment) == 0) {
-            i = map_streamed<Out>(z, i, job.n, value, before_four);
-        }
+        const auto before_four = [=](int64_t i) { prefetch_four<In>(x, i, ahead); };
+        // A row that isn't aligned reaches into one more line than its vectors start in.
+        if constexpr (In::kSize > 0) prefetch(x + job.n * In::kSize, ahead - 1);
+        const int64_t i = start ? start_row<In, Out>(x, z, job.n, stream, value, before_four) : 0;
         map_run<Out>(z, i, job.n, value, before_four);
     }
 }
@@ -158,8 +152,10 @@ GG_KERNEL void map_large_rows(const Rows& arguments, RowValue row_value) {
 // row_value(x, y) gives the value function of one row, whose x is of format In.
 template <class In, class Out, class RowValue>
 void map_rows(const Rows& job, RowValue row_value) {
-    if (job.stream || job.n >= kAlignedRow) return map_large_rows<In, Out>(job, row_value);
-    map_short_rows<In, Out>(job, row_value);
+    if (job.rows != 1 || job.n >= kAlignedRow || job.stream || job.x_ahead != 0) {
+        return map_large<In, Out>(job, row_value);
+    }
+    map_run<Out>(job.z, 0, job.n, row_value(job.x, job.y));  // all that a small call needs
 }
 
 // z = function(x)

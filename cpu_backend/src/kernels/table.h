@@ -31,8 +31,8 @@ struct Rows {
     int64_t y_stride = 0;
     int64_t z_stride = 0;
     bool stream = false;  // write past the cache where possible; the caller then fences
-    // How far past an element of x lies one that will be read soon. Only a hint, for prefetching.
-    int64_t x_ahead = kBytesAhead;
+    // How far past an element of x lies one that will be read soon. A hint for prefetching, or 0.
+    int64_t x_ahead = 0;
 };
 
 using MapKernel = void (*)(const Rows&);

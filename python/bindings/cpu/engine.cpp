@@ -17,11 +17,12 @@ namespace {
 constexpr double kNanosecondsPerThread = 15000;
 // Waking sleepers takes the caller about 10 us, which only a long call repays, or a run of calls.
 constexpr double kNanosecondsToWake = 150000;
-// Several tasks each let the others make up for a thread that starts late.
+// Several tasks each let the others make up for a thread that starts late or runs slowly.
 constexpr int64_t kTasksPerThread = 4;
 
 // Guarded by the GIL.
 int allowed_threads = 1;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is a constant
 std::chrono::steady_clock::time_point last_call_ended;
 
 int useful_threads(double nanoseconds) {
@@ -32,7 +33,9 @@ int useful_threads(double nanoseconds) {
 }
 
 void share_out(int threads, int64_t units, Callback<int64_t, int64_t, int> run) {
-    const int64_t tasks = threads == 1 ? 1 : std::min(units, threads * kTasksPerThread);
+    const int64_t least = threads * kTasksPerThread;
+    const int64_t tasks =
+        threads == 1 ? 1 : std::min(units, std::clamp(units / 32, least, 4 * least));
     const auto start = [&](int64_t task) {
         return units / tasks * task + std::min(task, units % tasks);
     };

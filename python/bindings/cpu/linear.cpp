@@ -62,7 +62,8 @@ public:
 
         // Columns are shared out first, since then each weight is widened once. How rows are cut
         // never changes needs_scratch, and so never changes a bit.
-        const int64_t wanted = plan.threads * (plan.threads > 1 && needs_scratch(whole_) ? 2 : 1);
+        const int64_t wanted =
+            int64_t{plan.threads} * (plan.threads > 1 && needs_scratch(whole_) ? 2 : 1);
         int64_t across = std::min(wanted, divide_up(whole_.n, kColumnStep));
         int64_t down =
             std::clamp<int64_t>(whole_.m / kLeastRowsPerPart, 1, divide_up(plan.threads, across));
