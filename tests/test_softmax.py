@@ -39,7 +39,7 @@ def test_a_large_offset_costs_no_accuracy(isa, offset, scale):
     checked_softmax(random_values((20, 11), "float32") + np.float32(offset), scale=scale)
 
 
-@pytest.mark.parametrize("scale", [1.0, 8.0, -8.0, 1e-30])
+@pytest.mark.parametrize("scale", [1.0, 8.0, -8.0, 1e-30, 2.0**-126, -(2.0**-126)])
 def test_the_largest_floats_do_not_overflow(isa, scale):
     largest = np.finfo(np.float32).max
     rows = [[largest, -largest, 0], [largest, largest, 1], [-largest] * 3]
