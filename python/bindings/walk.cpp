@@ -202,8 +202,8 @@ void map_elements(const Mapping& mapping, Kernel kernel, Kernel with_number) {
     const bool in_place = data_of(x) == z.data || data_of(y) == z.data;
     const double arithmetic = mapping.nanoseconds_each * static_cast<double>(z.count);
     Schedule plan = schedule(moving(bytes) + arithmetic, in_place ? 0 : bytes);
-    // Streaming saves bandwidth, and is a loss until there are threads enough to use that up.
-    plan.stream &= 2 * arithmetic < moving(bytes) * plan.threads;
+    // Streaming saves bandwidth, and is a loss where arithmetic is by far the limit.
+    plan.stream &= arithmetic < 2 * moving(bytes) * plan.threads;
 
     const auto matches = [&](const View* view) {
         return view == nullptr || (view->dense && view->count == z.count);

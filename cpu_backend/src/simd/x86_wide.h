@@ -12,8 +12,11 @@ inline __m256i get256(const char* p) {
 inline void put(char* p, __m256i v, Whole) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), v);
 }
-// In pieces of 16 bytes, the alignment that NumPy's rows have. Memory is the limit either way.
+// Short rows can't be aligned further than the 16 bytes that NumPy gives them.
 inline void put(char* p, __m256i v, Streamed streamed) {
+    if (__builtin_expect(reinterpret_cast<uintptr_t>(p) % sizeof v == 0, 1)) {
+        return _mm256_stream_si256(reinterpret_cast<__m256i*>(p), v);
+    }
     put(p, _mm256_castsi256_si128(v), streamed);
     put(p + 16, _mm256_extracti128_si256(v, 1), streamed);
 }
