@@ -18,6 +18,6 @@ function(gg_add_module name)
 endfunction()
 
 gg_add_module(base dlpack.cpp engine.cpp module.cpp)
-gg_add_module(cpu activations.cpp arithmetic.cpp cast.cpp dense_vector.cpp engine.cpp get_rows.cpp
-  linear.cpp module.cpp result_memory.cpp row_functions.cpp)
+gg_add_module(cpu activations.cpp arithmetic.cpp cast.cpp cast_bytes.cpp dense_vector.cpp
+  engine.cpp get_rows.cpp linear.cpp module.cpp result_memory.cpp row_functions.cpp)
 target_link_libraries(gg_python_cpu PRIVATE gg_cpu gg_runtime)

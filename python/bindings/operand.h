@@ -3,6 +3,7 @@
 
 #include "dtypes.h"
 #include "fastcall.h"
+#include "kernels/table.h"
 #include "view.h"
 
 namespace gg {
@@ -17,13 +18,14 @@ struct Accepts {
     bool has(gg_type type) const { return type < 64 && (types >> type & 1) != 0; }
 };
 
-constexpr uint64_t kBlockTypeBits = uint64_t{0x3FF} << GG_TYPE_Q4_0;
-constexpr Accepts kFloats = {0x3F, GG_TYPE_F64, "a float type"};
-constexpr Accepts kFloatsOrBlocks = {0x3F | kBlockTypeBits, GG_TYPE_F64,
+constexpr uint64_t kBlockTypeBits = ((uint64_t{1} << kBlockTypes) - 1) << GG_TYPE_Q4_0;
+constexpr uint64_t kFloatTypeBits = (1U << kFloatTypes) - 1;
+constexpr Accepts kFloats = {kFloatTypeBits, GG_TYPE_F64, "a float type"};
+constexpr Accepts kFloatsOrBlocks = {kFloatTypeBits | kBlockTypeBits, GG_TYPE_F64,
                                      "a float type or a gg.Quantized"};
 
 constexpr Accepts computable(gg_type for_numbers = GG_TYPE_F32) {
-    return {0x7, for_numbers, "float32, float16 or bfloat16"};
+    return {(1U << kComputeTypes) - 1, for_numbers, "float32, float16 or bfloat16"};
 }
 
 inline Accepts only(gg_type type, bool raw_bits = false) {

@@ -15,6 +15,14 @@ inline int64_t bytes_of(gg_type type, int64_t n) {
     return n / gg_type_block_values(type) * gg_type_block_bytes(type);
 }
 
+// One value of a row, by base.
+inline double value_at(const char* row, gg_type type, int64_t index) {
+    const int64_t block = gg_type_block_values(type);
+    double values[256];
+    gg_cast(row + bytes_of(type, index), type, values, GG_TYPE_F64, GG_OVERFLOW_IEEE, block);
+    return values[index % block];
+}
+
 // Its methods need a KernelScope.
 class Converter {
 public:

@@ -6,6 +6,7 @@
 namespace gg {
 
 void define_cast(PyObject* module);
+void define_cast_bytes(PyObject* module);
 void define_get_rows(PyObject* module);
 void define_activations(PyObject* module);
 void define_arithmetic(PyObject* module);

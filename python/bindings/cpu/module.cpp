@@ -118,8 +118,9 @@ PYBIND11_MODULE(cpu, module) {
     try {
         gg::import_numpy();
         for (const auto define :
-             {gg::define_conversions, gg::define_cast, gg::define_get_rows, gg::define_activations,
-              gg::define_arithmetic, gg::define_linear, gg::define_row_functions}) {
+             {gg::define_conversions, gg::define_cast, gg::define_cast_bytes, gg::define_get_rows,
+              gg::define_activations, gg::define_arithmetic, gg::define_linear,
+              gg::define_row_functions}) {
             define(module.ptr());
         }
     } catch (const gg::PythonError&) {
