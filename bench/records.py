@@ -6,11 +6,10 @@ import platform
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from gg._thread_count import default_thread_count
-
 import gg.cpu
 from bench.libraries import LIBRARIES
 from gg._cli.machine import cpu_name, package_version, usable_cpus
+from gg._thread_count import default_thread_count
 from gg._timing import Spread
 
 Document = dict[str, Any]
