@@ -28,7 +28,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _one_line(error: BaseException) -> str:
     """The message with control characters spelled out, since it may quote a file."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(error))
+    message = str(error)
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        message = f"{error.filename}: {error.strerror}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
