@@ -18,7 +18,8 @@ from safetensors.numpy import save_file
 import gg.checkpoint
 from bench.terminal import format_ratio
 from gg._cli.bench import add_arguments as add_rounds_argument
-from gg._cli.machine import cpu_name, usable_cpus
+from gg._cli.machine import cpu_name
+from gg._thread_count import usable_cpus
 from gg._timing import Statement, format_seconds, interleave, measure, speedup, spread
 
 _GPT2 = "openai-community/gpt2"

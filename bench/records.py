@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import gg.cpu
 from bench.libraries import LIBRARIES
-from gg._cli.machine import cpu_name, package_version, usable_cpus
-from gg._thread_count import default_thread_count
+from gg._cli.machine import cpu_name, package_version
+from gg._thread_count import default_thread_count, usable_cpus
 from gg._timing import Spread
 
 Document = dict[str, Any]

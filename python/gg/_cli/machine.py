@@ -1,6 +1,5 @@
 """Facts about this computer and its packages, for bug reports and benchmark results."""
 
-import os
 import platform
 from importlib import metadata
 from pathlib import Path
@@ -17,13 +16,6 @@ def cpu_name() -> str:
         if key.strip() == "model name":
             return value.strip()
     return platform.processor() or platform.machine()
-
-
-def usable_cpus() -> int:
-    """How many CPUs this process may be scheduled on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def package_version(name: str) -> str:
