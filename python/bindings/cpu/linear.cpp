@@ -195,7 +195,7 @@ constexpr Signature kLinear = {"linear",
 x @ weight.T + bias in float32, with no widened copy of the weight.
 
 x is float32 of shape (..., k). weight, of shape (n, k), and bias, of shape (n,), are float32,
-float16 or bfloat16. A transposed view of a (k, n) array is just as fast. The error is within
+float16 or bfloat16. A transposed view of a (k, n) array needs no copy. The error is within
 (k + 2) * 2^-24 * (sum(|x * w|) + |bias|).
 
 >>> gg.cpu.linear([1, 2], np.float16([[3, 4], [5, 6]]), [0.5, 0.5]).tolist()
