@@ -30,7 +30,7 @@ list_jobs() {
         echo "$file -- $interface -Ipython/bindings $python_headers-DNDEBUG"
     done
     # The kernels are the same text for every instruction set, so they are read once.
-    for file in cpu_backend/src/*/*.cpp cpu_backend/src/kernels/*/*.cpp; do echo "$file -- $cpp $(for_isa avx2)"; done
+    for file in cpu_backend/src/*/{*/,}*.cpp; do echo "$file -- $cpp $(for_isa avx2)"; done
     for isa in "${!isa_flags[@]}"; do
         echo "cpu_backend/src/math/blocks.h -- $cpp $(for_isa "$isa")"
     done

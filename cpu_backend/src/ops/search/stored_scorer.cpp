@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "ops/converter.h"
-#include "ops/scorer.h"
-#include "ops/screen.h"
-#include "ops/weight.h"
+#include "ops/product/weight.h"
+#include "ops/search/scorer.h"
+#include "ops/search/screen.h"
 #include "runtime/schedule.h"
 
 namespace gg::ops {

@@ -1,4 +1,4 @@
-#include "ops/packed_rows.h"
+#include "ops/product/packed_rows.h"
 
 #include "dispatch/dispatch.h"
 #include "runtime/cache.h"

@@ -5,7 +5,7 @@
 #include "ops/checks.h"
 #include "ops/converter.h"
 #include "ops/layers.h"
-#include "ops/weight.h"
+#include "ops/product/weight.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/schedule.h"
 

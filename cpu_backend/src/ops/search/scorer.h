@@ -5,7 +5,7 @@
 
 #include "array/row_array.h"
 #include "ops/search.h"
-#include "ops/shortlist.h"
+#include "ops/search/shortlist.h"
 
 namespace gg::ops {
 

@@ -1,4 +1,4 @@
-#include "ops/screen.h"
+#include "ops/search/screen.h"
 
 #include <cmath>
 

@@ -5,9 +5,9 @@
 #include "dispatch/dispatch.h"
 #include "ops/checks.h"
 #include "ops/converter.h"
-#include "ops/packed_rows.h"
-#include "ops/panel_layout.h"
-#include "ops/panel_memory.h"
+#include "ops/packing/panel_layout.h"
+#include "ops/product/packed_rows.h"
+#include "runtime/panel_memory.h"
 #include "runtime/schedule.h"
 
 namespace gg::ops {

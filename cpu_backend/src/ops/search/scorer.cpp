@@ -1,8 +1,8 @@
 // What scorers share, and the one for a packed table.
-#include "ops/scorer.h"
+#include "ops/search/scorer.h"
 
 #include "dispatch/dispatch.h"
-#include "ops/packed_rows.h"
+#include "ops/product/packed_rows.h"
 
 namespace gg::ops {
 namespace {

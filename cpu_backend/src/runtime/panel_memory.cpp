@@ -1,4 +1,4 @@
-#include "ops/panel_memory.h"
+#include "runtime/panel_memory.h"
 
 #include <algorithm>
 #include <atomic>

@@ -8,7 +8,7 @@
 
 #include "ops/checks.h"
 #include "ops/packed.h"
-#include "ops/scorer.h"
+#include "ops/search/scorer.h"
 #include "runtime/schedule.h"
 #include "runtime/scratch.h"
 

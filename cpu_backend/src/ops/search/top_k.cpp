@@ -6,7 +6,7 @@
 #include "ops/checks.h"
 #include "ops/converter.h"
 #include "ops/search.h"
-#include "ops/shortlist.h"
+#include "ops/search/shortlist.h"
 #include "runtime/schedule.h"
 
 namespace gg::ops {

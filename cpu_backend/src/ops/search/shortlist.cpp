@@ -1,4 +1,4 @@
-#include "ops/shortlist.h"
+#include "ops/search/shortlist.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,7 +1,7 @@
 // linear on a packed weight: shares the product among threads. No cut changes a bit.
 #include "ops/converter.h"
-#include "ops/packed_rows.h"
-#include "ops/weight.h"
+#include "ops/product/packed_rows.h"
+#include "ops/product/weight.h"
 #include "runtime/schedule.h"
 
 namespace gg::ops {

@@ -1,4 +1,4 @@
-#include "ops/panel_layout.h"
+#include "ops/packing/panel_layout.h"
 
 #include <cstring>
 
