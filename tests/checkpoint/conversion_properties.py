@@ -11,15 +11,16 @@ from pathlib import Path
 import llama_folders as folders
 import model_bytes as mb
 
-from gg.checkpoint import _gguf, _gguf_writer, _json, _safetensors, _schemes
-from gg.checkpoint._files import TensorFile
-from gg.checkpoint._header import Header, TensorEntry
-from gg.checkpoint._llama_cpp import importance
-from gg.checkpoint._llama_cpp.model import Model
-from gg.checkpoint._llama_cpp.settings import Settings
-from gg.checkpoint._llama_cpp.tokenizer import tokenizer_metadata
-from gg.checkpoint._messages import FormatError
-from gg.checkpoint._shards import Weights
+from gg.checkpoint._common.messages import FormatError
+from gg.checkpoint._formats import gguf, gguf_writer, json_text, safetensors
+from gg.checkpoint._formats.header import Header, TensorEntry
+from gg.checkpoint._models import importance
+from gg.checkpoint._models.model import Model
+from gg.checkpoint._models.settings import Settings
+from gg.checkpoint._models.tokenizer import tokenizer_metadata
+from gg.checkpoint._read.files import TensorFile
+from gg.checkpoint._read.shards import Weights
+from gg.checkpoint._sources import schemes
 
 
 def legacy_importance(entries, footer=b""):
@@ -51,7 +52,7 @@ def _accepts(parse):
 
 
 def _assert_writable(metadata):
-    written = _gguf.parse_header(_gguf_writer.lay_out(metadata, []).header).metadata
+    written = gguf.parse_header(gguf_writer.lay_out(metadata, []).header).metadata
     assert list(written) == list(metadata)
 
 
@@ -63,12 +64,12 @@ def _check_importance(data):
 
 @_accepts
 def _check_config(data):
-    _assert_writable(Model(Path("config.json"), _json.parse_object(data, "it")).metadata)
+    _assert_writable(Model(Path("config.json"), json_text.parse_object(data, "it")).metadata)
 
 
 @_accepts
 def _check_tokenizer(data):
-    files = Settings(_json.parse_object(data, "it"))
+    files = Settings(json_text.parse_object(data, "it"))
     metadata = tokenizer_metadata(*map(files.part, ("tokenizer", "options", "config")), 8, [])
     assert len(set(metadata["tokenizer.ggml.tokens"])) == 8
     assert all(0 <= number < 8 for key, number in metadata.items() if key.endswith("_id"))
@@ -78,16 +79,16 @@ def _check_tokenizer(data):
 @_accepts
 def _check_scales(data):
     """A configuration, with the types and shapes of its tensors. No scale is read out of bounds."""
-    config = Settings(_json.parse_object(data, "it"))
+    config = Settings(json_text.parse_object(data, "it"))
     entries = []
     for name in config.part("tensors").values:
         fields = config.part("tensors").part(name)
-        storage = _safetensors.TYPES.get(fields.text("dtype"), _safetensors.TYPES["F32"])
+        storage = safetensors.TYPES.get(fields.text("dtype"), safetensors.TYPES["F32"])
         shape = tuple(Settings({"n": n}).count("n", least=0) % 300 for n in fields.items("shape"))
         entries.append(TensorEntry(name.replace("comfy", ""), storage, shape[:4], 0, 0))
     file = TensorFile(Path("fuzzed"), Header("safetensors", {}, entries), b"", None)
-    scheme = _schemes.read_scheme(config.values)
-    for tensor in _schemes.decoded_tensors(Weights(file.path, [file]), scheme, []).values():
+    scheme = schemes.read_scheme(config.values)
+    for tensor in schemes.decoded_tensors(Weights(file.path, [file]), scheme, []).values():
         if hasattr(tensor, "_grid") and tensor.size:
             assert math.prod(tensor._grid) == tensor._scales.size
 

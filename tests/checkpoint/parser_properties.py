@@ -7,10 +7,10 @@ from pathlib import Path
 
 import model_bytes as mb
 
-from gg.checkpoint import _formats
-from gg.checkpoint._files import TensorFile
-from gg.checkpoint._mapping import is_readable, map_tensor
-from gg.checkpoint._messages import FormatError
+from gg.checkpoint._common.messages import FormatError
+from gg.checkpoint._formats import detect
+from gg.checkpoint._read.files import TensorFile
+from gg.checkpoint._read.mapping import is_readable, map_tensor
 
 _SAFETENSORS_HEADER = {
     "__metadata__": {"format": "pt", "note": 'a "[quoted]" \\ é'},
@@ -53,7 +53,7 @@ def check(data):
     Returns the header if they were accepted.
     """
     try:
-        header = _formats.parse_header(data)
+        header = detect.parse_header(data)
     except FormatError as error:
         message = str(error)
         header = None

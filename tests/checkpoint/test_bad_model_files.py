@@ -16,7 +16,7 @@ from model_bytes import entry, gguf_array, gguf_bytes, gguf_key, gguf_tensor, sa
 from model_makers import INDEX, normal, refusal, save, save_gguf, save_json, save_sharded
 
 import gg.checkpoint
-from gg.checkpoint import _limits
+from gg.checkpoint._common import limits
 
 LFS_POINTER = (
     b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"ab" * 32 + b"\nsize 9\n"
@@ -213,9 +213,9 @@ def test_the_counts_of_safetensors(tmp_path, monkeypatch, limit, cause):
         save(tmp_path / name, {name: normal(1), f"{name}2": normal(1)}, {"x": "", "y": ""})
     save_json(tmp_path / INDEX, {"weight_map": {"a": "a", "b": "b"}})
     count = 4 if limit == "MAX_TENSORS" else 2
-    monkeypatch.setattr(_limits, limit, count)
+    monkeypatch.setattr(limits, limit, count)
     assert len(gg.checkpoint.open(tmp_path)) == 4
-    monkeypatch.setattr(_limits, limit, count - 1)
+    monkeypatch.setattr(limits, limit, count - 1)
     with pytest.raises(ValueError, match=f"too many {cause}: {count}, and"):
         gg.checkpoint.open(tmp_path)
 

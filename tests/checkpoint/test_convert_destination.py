@@ -21,7 +21,7 @@ from model_makers import (
 )
 
 import gg.checkpoint
-from gg.checkpoint._convert import Conversion
+from gg.checkpoint._convert.conversion import Conversion
 
 OLD = {"old.txt": b"the old model"}
 

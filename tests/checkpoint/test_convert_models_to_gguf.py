@@ -89,7 +89,7 @@ def test_the_metadata_and_its_types(folder, convert):
 @pytest.mark.parametrize("piece", [1, 3, 20, 32, 96, 160, 2**17])
 def test_llamas_queries_and_keys_are_interleaved(folder, convert, monkeypatch, piece):
     tensors = save_model(folder, attention_bias=True, num_hidden_layers=1, intermediate_size=1)
-    monkeypatch.setattr("gg.checkpoint._pieces.PIECE_VALUES", piece)
+    monkeypatch.setattr("gg.checkpoint._convert.pieces.PIECE_VALUES", piece)
     result = convert()[1]
     for leaf in ("weight", "bias"):
         old = {x: tensors[f"model.layers.0.self_attn.{x}_proj.{leaf}"] for x in "qkv"}

@@ -12,8 +12,8 @@ import safetensors
 from model_makers import normal, peak_mib_of_gg, save, stored
 
 import gg.checkpoint
-from gg.checkpoint._convert import Conversion
-from gg.checkpoint._pieces import PIECE_VALUES
+from gg.checkpoint._convert.conversion import Conversion
+from gg.checkpoint._convert.pieces import PIECE_VALUES
 
 BF16 = ml_dtypes.bfloat16
 TYPE_NAMES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}

@@ -15,7 +15,7 @@ from processes import linux_only, run_python
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("gg.checkpoint._pieces.COSTLY_PIECE_VALUES", 512)
+    monkeypatch.setattr("gg.checkpoint._convert.pieces.COSTLY_PIECE_VALUES", 512)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from model_makers import normal, random_blocks, run_gg, save, save_gguf, stored,
 
 import gg.checkpoint
 import gg.cpu
-from gg.checkpoint._convert import Conversion
+from gg.checkpoint._convert.conversion import Conversion
 
 FORMATS = {
     **{"Q4_0": 2, "Q4_1": 3, "Q5_0": 8, "Q5_1": 9, "Q8_0": 7, "IQ4_NL": 25, "MXFP4": 38},
@@ -54,7 +54,7 @@ def rms(values):
 
 @pytest.mark.parametrize(("format", "file_type"), FORMATS.items())
 def test_a_bare_format(convert, dst, monkeypatch, format, file_type):
-    monkeypatch.setattr("gg.checkpoint._pieces.COSTLY_PIECE_VALUES", 1024)
+    monkeypatch.setattr("gg.checkpoint._convert.pieces.COSTLY_PIECE_VALUES", 1024)
     matrices = {
         "token_embd.weight": normal(5, 256, dtype=np.float16),
         "blk.0.attn_v.weight": normal(2, 1280, dtype=np.float64),
@@ -268,7 +268,7 @@ def save_importance(path, entries):
 @pytest.mark.parametrize("piece", [32, 128, 2**20])
 @pytest.mark.parametrize("is_legacy", [False, True])
 def test_each_expert_gets_its_own_importance(tmp_path, convert, dst, monkeypatch, is_legacy, piece):
-    monkeypatch.setattr("gg.checkpoint._pieces.COSTLY_PIECE_VALUES", piece)
+    monkeypatch.setattr("gg.checkpoint._convert.pieces.COSTLY_PIECE_VALUES", piece)
     experts, sums = normal(3, 9, 64), np.exp(3 * normal(3, 64, seed=1))
     path, counts = tmp_path / "imatrix.dat", [4, 4, 4] if is_legacy else [4, 0, 2]
     if is_legacy:
@@ -352,7 +352,7 @@ def test_a_bad_or_mismatched_importance_file(tmp_path, convert, dst, content, wo
 def test_a_weight_that_would_spoil_the_model(
     convert, dst, monkeypatch, name, shape, value, error, words
 ):
-    monkeypatch.setattr("gg.checkpoint._pieces.COSTLY_PIECE_VALUES", 1024)
+    monkeypatch.setattr("gg.checkpoint._convert.pieces.COSTLY_PIECE_VALUES", 1024)
     values = normal(*shape)
     values.flat[-1] = value
     with pytest.raises(error, match=f"old.gguf: tensor '{name}' {words}.*--keep"):

@@ -138,7 +138,7 @@ def test_scaled_fp8(decode, name, scale, block, scheme, dtype):
     dtype=st.sampled_from([E4M3, E5M2]),
 )
 def test_any_block_and_any_cut_into_pieces(decode, monkeypatch, shape, block, piece, dtype):
-    monkeypatch.setattr("gg.checkpoint._pieces.COSTLY_PIECE_VALUES", piece)
+    monkeypatch.setattr("gg.checkpoint._convert.pieces.COSTLY_PIECE_VALUES", piece)
     steps = (1, *block)[-len(shape) :]
     weight = fp8(*shape, dtype=dtype)
     scale = scales(*(-(-n // step) for n, step in zip(shape, steps, strict=True)))
@@ -157,8 +157,8 @@ def test_every_fp8_value_under_scales_that_reach_the_subnormals(decode):
 @pytest.mark.parametrize("dtype", ["F32", "BF16"])
 @pytest.mark.parametrize("piece", [32, 35 * 5, 2**17])
 def test_mxfp4_experts_are_transposed_for_transformers(decode, monkeypatch, piece, dtype):
-    monkeypatch.setattr("gg.checkpoint._decoders._GROUPS_IN_A_READ", piece // 8)
-    monkeypatch.setattr("gg.checkpoint._pieces.COSTLY_PIECE_VALUES", piece)
+    monkeypatch.setattr("gg.checkpoint._sources.decoders._GROUPS_IN_A_READ", piece // 8)
+    monkeypatch.setattr("gg.checkpoint._convert.pieces.COSTLY_PIECE_VALUES", piece)
     blocks, exponents = random_bytes(2, 35, 3, 16), random_bytes(2, 35, 3, high=253)
     tensors = {"e.down_proj_blocks": blocks, "e.down_proj_scales": exponents}
     expected = from_mxfp4(blocks, exponents).transpose(0, 2, 1)
@@ -169,7 +169,7 @@ def test_mxfp4_experts_are_transposed_for_transformers(decode, monkeypatch, piec
 
 @pytest.mark.parametrize("piece", [64, 2**17])
 def test_mxfp4_under_openais_names(decode, monkeypatch, piece):
-    monkeypatch.setattr("gg.checkpoint._pieces.COSTLY_PIECE_VALUES", piece)
+    monkeypatch.setattr("gg.checkpoint._convert.pieces.COSTLY_PIECE_VALUES", piece)
     blocks, exponents = random_bytes(2, 5, 3, 16), random_bytes(2, 5, 3, high=253)
     result = decode({"mlp1_weight.blocks": blocks, "mlp1_weight.scales": exponents})
     assert result == {"mlp1_weight": as_stored(from_mxfp4(blocks, exponents))}

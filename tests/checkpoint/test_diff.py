@@ -26,9 +26,9 @@ from model_makers import (
 
 import gg.cpu
 from gg._cli import main
-from gg.checkpoint._diff import Diff
-from gg.checkpoint._distance import Distance
-from gg.checkpoint._values import PIECE_VALUES
+from gg.checkpoint._survey.diff import Diff
+from gg.checkpoint._survey.distance import Distance
+from gg.checkpoint._survey.scan import PIECE_VALUES
 
 
 @pytest.fixture
@@ -205,7 +205,7 @@ def test_trouble_is_one_line_and_status_2(diff, tmp_path, content):
 
 
 def test_a_fault_of_ours_does_not_pass_for_a_difference(tmp_path):
-    prelude = "import gg.checkpoint._diff; gg.checkpoint._diff.Diff.run = None"
+    prelude = "import gg.checkpoint._survey.diff; gg.checkpoint._survey.diff.Diff.run = None"
     result = run_gg("diff", save(tmp_path / "m"), tmp_path / "m", prelude=prelude)
     assert result.returncode == 2
     assert "Traceback" in result.stderr

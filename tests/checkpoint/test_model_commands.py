@@ -16,7 +16,7 @@ from model_makers import gg_command, normal, random_blocks, run_gg, save, save_g
 
 import gg.checkpoint
 from gg._cli import main
-from gg.checkpoint._stats import PIECE_VALUES
+from gg.checkpoint._survey.stats import PIECE_VALUES
 
 
 @pytest.fixture

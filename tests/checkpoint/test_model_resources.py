@@ -114,7 +114,7 @@ def test_millions_of_keys_are_refused_before_they_are_built(tmp_path, make):
 
 
 def test_keys_are_counted_for_each_object(tmp_path, monkeypatch):
-    monkeypatch.setattr("gg.checkpoint._limits.MAX_OBJECT_KEYS", 3)
+    monkeypatch.setattr("gg.checkpoint._common.limits.MAX_OBJECT_KEYS", 3)
     header = {"a": mb.entry(), "__metadata__": {"x": ":", "y": "{:::"}, "b": mb.entry("U8", [0])}
     header["b"]["data_offsets"] = [8, 8]
     (tmp_path / "m").write_bytes(mb.safetensors_bytes(header, bytes(8)))

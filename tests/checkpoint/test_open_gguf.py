@@ -10,7 +10,7 @@ from model_makers import normal, random_blocks, refusal, save_gguf
 
 import gg.base
 import gg.checkpoint
-from gg.checkpoint._gguf_types import storage_type
+from gg.checkpoint._formats.gguf_types import storage_type
 
 READABLE_BLOCKS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 PLAIN = {

@@ -51,7 +51,7 @@ def test_a_transposed_array_keeps_its_values(tmp_path, name):
 @given(data=st.data())
 def test_any_layout_in_pieces_of_any_size(tmp_path, monkeypatch, name, data):
     monkeypatch.setattr(
-        "gg.checkpoint._save._PIECE_BYTES", data.draw(st.sampled_from([8, 50, 999]))
+        "gg.checkpoint._write.save._PIECE_BYTES", data.draw(st.sampled_from([8, 50, 999]))
     )
     shape = data.draw(arrays.array_shapes(min_dims=0, max_dims=4, min_side=0))
     dtype = np.dtype(data.draw(st.sampled_from(["<f4", ">f4", "<i2", ">i8", "i1"])))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 from gg._cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from gg.checkpoint._report import Report
+    from gg.checkpoint._convert.report import Report
 
 HELP = "convert a model file or folder to float32, fp16 or bf16, or quantise it to GGUF"
 
@@ -56,8 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gg.checkpoint._convert import Conversion
-    from gg.checkpoint._report import LEFT_OUT
+    from gg.checkpoint._convert.conversion import Conversion
+    from gg.checkpoint._convert.report import LEFT_OUT
 
     conversion = Conversion(
         args.src,
@@ -85,7 +85,7 @@ def _can_ask() -> bool:
 
 
 def _confirm(destination: str, collateral: str) -> None:
-    from gg.checkpoint._messages import printable
+    from gg.checkpoint._common.messages import printable
 
     question = f"Replacing {printable(destination)} {collateral}.\nReplace it? [y/N] "
     print(question, end="", file=sys.stderr, flush=True)
@@ -110,8 +110,8 @@ def _unwind_when_terminated() -> Iterator[None]:
 
 
 def _describe(report: Report, destination: str) -> Iterator[str]:
-    from gg.checkpoint._messages import counted, printable, readable_size
-    from gg.checkpoint._report import LEFT_OUT
+    from gg.checkpoint._common.messages import counted, printable, readable_size
+    from gg.checkpoint._convert.report import LEFT_OUT
 
     quantized, cast = report["tensors_quantized"], report["tensors_cast"]
     if report["dtype"].isupper():
@@ -134,8 +134,8 @@ def _describe(report: Report, destination: str) -> Iterator[str]:
 
 
 def _describe_quantization(report: Report) -> Iterator[str]:
-    from gg.checkpoint._messages import printable
-    from gg.checkpoint._table import table_lines
+    from gg._cli.table import table_lines
+    from gg.checkpoint._common.messages import printable
 
     types = ", ".join(f"{count:,} {printable(name)}" for name, count in report["types"].items())
     yield f"{report['bits_per_value']:.2f} bits per value: {types}"
@@ -151,8 +151,8 @@ def _describe_quantization(report: Report) -> Iterator[str]:
 
 
 def _describe_casts(report: Report) -> Iterator[str]:
-    from gg.checkpoint._messages import counted
-    from gg.checkpoint._table import table_lines
+    from gg._cli.table import table_lines
+    from gg.checkpoint._common.messages import counted
 
     # One of the two is always zero.
     too_large = "overflowed" if report["overflowed"] else "saturated"

@@ -11,7 +11,7 @@ from gg._cli.json_output import print_json
 from gg._cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from gg.checkpoint._diff import Comparison, Difference, ValueDifference
+    from gg.checkpoint._survey.diff import Comparison, Difference, ValueDifference
 
 HELP = "compare the tensors of two checkpoints; the status is 0 if equal, 1 if not, 2 on trouble"
 # As for diff and cmp, whose 1 is an answer.
@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gg.checkpoint._diff import Diff
-    from gg.checkpoint._messages import counted, some_of
+    from gg.checkpoint._common.messages import counted, some_of
+    from gg.checkpoint._survey.diff import Diff
 
     diff = Diff(args.a, args.b)
     with progress_bar(diff.values, counts_bytes=False) as advance:
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _table(comparison: Comparison) -> Iterator[str]:
-    from gg.checkpoint._table import table_lines
+    from gg._cli.table import table_lines
 
     rows = [
         *(_row(each, "only in A" if each["a"] else "only in B") for each in comparison["missing"]),
@@ -79,7 +79,7 @@ def _measured_row(row: ValueDifference) -> tuple[str, ...]:
 
 
 def _summary(comparison: Comparison) -> str:
-    from gg.checkpoint._messages import counted
+    from gg.checkpoint._common.messages import counted
 
     only_in_a = sum(row["a"] is not None for row in comparison["missing"])
     only_in_b = len(comparison["missing"]) - only_in_a

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gg._cli.json_output import print_json
 
 if TYPE_CHECKING:
-    from gg.checkpoint._listing import Listing, TensorFacts
+    from gg.checkpoint._survey.listing import Listing, TensorFacts
 
 HELP = "list the tensors or the metadata of a safetensors file, a model folder or a GGUF file"
 
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gg.checkpoint._listing import make_listing
+    from gg.checkpoint._survey.listing import make_listing
 
     listing = make_listing(args.path, with_stats=args.stats)
     for warning in listing["warnings"]:
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _metadata_lines(metadata: dict[str, Any]) -> Iterator[str]:
-    from gg.checkpoint._table import table_lines
+    from gg._cli.table import table_lines
 
     if not metadata:
         return iter(["No metadata."])
@@ -91,7 +91,7 @@ def _shortest(value: float) -> str:
 
 
 def _tensor_lines(tensors: list[TensorFacts], with_stats: bool) -> Iterator[str]:
-    from gg.checkpoint._table import table_lines
+    from gg._cli.table import table_lines
 
     headings = _HEADINGS + (_STATS_HEADINGS if with_stats else ())
     rows = [_description(each) + (_statistics(each) if with_stats else ()) for each in tensors]
@@ -99,7 +99,7 @@ def _tensor_lines(tensors: list[TensorFacts], with_stats: bool) -> Iterator[str]
 
 
 def _description(tensor: TensorFacts) -> tuple[str, ...]:
-    from gg.checkpoint._messages import readable_size
+    from gg.checkpoint._common.messages import readable_size
 
     size = "unknown" if tensor["bytes"] is None else readable_size(tensor["bytes"])
     return tensor["name"], tensor["type"], str(tensor["shape"]), size
@@ -124,7 +124,7 @@ def _bound(value: float | None) -> str:
 
 
 def _totals(listing: Listing) -> Iterator[str]:
-    from gg.checkpoint._messages import counted, printable, readable_size
+    from gg.checkpoint._common.messages import counted, printable, readable_size
 
     tensors = listing["tensors"]
     size = readable_size(sum(tensor["bytes"] or 0 for tensor in tensors))

@@ -1,7 +1,7 @@
 """Model files: map, write and convert safetensors and GGUF checkpoints."""
 
-from gg.checkpoint._convert import convert
-from gg.checkpoint._mapping import open
-from gg.checkpoint._save import save
+from gg.checkpoint._convert.conversion import convert
+from gg.checkpoint._read.mapping import open
+from gg.checkpoint._write.save import save
 
 __all__ = ["convert", "open", "save"]

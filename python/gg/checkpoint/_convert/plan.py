@@ -1,0 +1,106 @@
+"""Every file and byte of a conversion's result, decided before anything is written."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from gg.checkpoint._common.messages import bad_file, quoted
+from gg.checkpoint._formats.header import Layout, StorageType, TensorEntry
+from gg.checkpoint._models.mixes import Recipe
+from gg.checkpoint._read.shards import Weights
+from gg.checkpoint._sources.scaled_weights import DEQUANTIZE, refuse_quantized_tensors
+from gg.checkpoint._sources.schemes import Scheme, decoded_tensors, stored_tensors
+from gg.checkpoint._sources.source import Source
+
+if TYPE_CHECKING:
+    from gg.checkpoint._models.importance import ColumnWeights
+
+
+class Request(NamedTuple):
+    source: Path
+    recipe: Recipe
+    keep: Sequence[str]
+    dequantize: bool
+    importance: Path | None
+
+
+class TensorMove(NamedTuple):
+    source: Source
+    target: TensorEntry
+    is_checked: bool = False  # for NaN and infinity
+    importance: "ColumnWeights | None" = None
+
+    @property
+    def is_copied(self) -> bool:
+        return self.source.type == self.target.type and not self.source.is_decoded
+
+    @property
+    def is_quantized(self) -> bool:
+        return not self.is_copied and self.target.type.dtype is None
+
+
+class TensorFilePlan(NamedTuple):
+    label: str
+    layout: Layout
+    moves: list[TensorMove]  # in the order of the layout's tensors
+
+
+class Plan:
+    """What to write. Places are relative to the destination, which for one file is "."."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        source = request.source
+        # An index stands for its folder.
+        self.index = source if source.suffix.lower() == ".json" and not source.is_dir() else None
+        self.root = source.parent if self.index else source
+        self.is_folder = False  # of the result
+        self.sources: list[Path] = []  # the files that are read
+        self.tensor_files: dict[Path, TensorFilePlan] = {}
+        self.rewritten: dict[Path, bytes] = {}
+        self.copied: list[Path] = []
+        self.left_out: list[Path] = []
+        self.warnings: list[str] = []
+        self.unmatched_keep = list(request.keep)
+
+    @property
+    def places(self) -> list[Path]:
+        return [*self.tensor_files, *self.rewritten, *self.copied]
+
+    @property
+    def moves(self) -> list[TensorMove]:
+        return [move for file in self.tensor_files.values() for move in file.moves]
+
+    def _is_kept(self, *names: str) -> bool:
+        matched = [glob for glob in self.request.keep if any(fnmatchcase(n, glob) for n in names)]
+        self.unmatched_keep = [glob for glob in self.unmatched_keep if glob not in matched]
+        return bool(matched)
+
+    def _tensors(self, weights: Weights, scheme: Scheme, warnings: list[str]) -> dict[str, Source]:
+        """A checkpoint's tensors by name, decoded if that was asked for."""
+        header = weights.files[0].header
+        if header.byte_order != "little":
+            advice = "Swap its bytes with gguf-convert-endian, from the gguf package"
+            raise bad_file(weights.path, f"it is big-endian, which gg can't convert. {advice}")
+        self.sources += [weights.path, *(file.path for file in weights.files)]
+        warnings += weights.warnings
+        if self.request.dequantize:
+            return decoded_tensors(weights, scheme, warnings)
+        if header.format == "safetensors":
+            refuse_quantized_tensors(weights)
+        return dict(stored_tensors(weights))
+
+    def _undecoded(self, tensor: Source) -> ValueError:
+        """The error for blocks or fp8 where values are needed."""
+        advice = f"Convert the unquantised model, or decode this one with {DEQUANTIZE}"
+        if self.request.dequantize:
+            advice = "gg has no decoder for that type. Convert the unquantised model"
+        cause = f"tensor {quoted(tensor.name)} is quantised, as {quoted(tensor.type.name)}"
+        return bad_file(tensor.path, f"{cause}. {advice}")
+
+
+def retyped(name: str, tensor: Source, storage: StorageType) -> TensorEntry:
+    """A new tensor, which has no place yet."""
+    nbytes = storage.bytes_of(tensor.size) if storage.is_known else tensor.stored_bytes
+    return TensorEntry(name, storage, tensor.shape, 0, nbytes)

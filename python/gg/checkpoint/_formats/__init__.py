@@ -1,0 +1,1 @@
+"""The bytes of safetensors and GGUF files: headers, values and layouts."""

@@ -1,0 +1,1 @@
+"""Checkpoints on disk: files, shards and folders, and their mapping."""

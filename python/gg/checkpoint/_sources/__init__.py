@@ -1,0 +1,1 @@
+"""Tensors as streams of values: stored, decoded or rearranged."""

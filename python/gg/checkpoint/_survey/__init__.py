@@ -1,0 +1,1 @@
+"""What `gg inspect` and `gg diff` find out about checkpoints."""
