@@ -12,7 +12,7 @@ from gg.checkpoint._convert.plan import Plan, Request
 from gg.checkpoint._convert.report import Outcome, Report, make_report
 from gg.checkpoint._convert.safetensors_plan import SafetensorsPlan
 from gg.checkpoint._convert.stream import TensorStream
-from gg.checkpoint._models.mixes import RECIPES, Recipe
+from gg.checkpoint._models.recipes import RECIPES, Recipe
 from gg.checkpoint._write.destination import (
     bystanders,
     check_apart,

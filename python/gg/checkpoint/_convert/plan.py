@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gg.checkpoint._common.messages import bad_file, quoted
 from gg.checkpoint._formats.header import Layout, StorageType, TensorEntry
-from gg.checkpoint._models.mixes import Recipe
+from gg.checkpoint._models.recipes import Recipe
 from gg.checkpoint._read.shards import Weights
 from gg.checkpoint._sources.scaled_weights import DEQUANTIZE, refuse_quantized_tensors
 from gg.checkpoint._sources.schemes import Scheme, decoded_tensors, stored_tensors
