@@ -2,11 +2,9 @@
 
 import errno
 import os
-import pty
 import signal
 import stat
 import subprocess
-from contextlib import suppress
 
 import pytest
 from model_makers import (
@@ -23,7 +21,7 @@ from model_makers import (
 import gg.checkpoint
 from gg.checkpoint._convert.conversion import Conversion
 
-OLD = {"old.txt": b"the old model"}
+OLD = {"config.json": b"the old model"}
 
 
 @pytest.fixture
@@ -41,7 +39,7 @@ def dst(tmp_path):
 @pytest.fixture
 def old_dst(dst):
     dst.mkdir()
-    (dst / "old.txt").write_bytes(OLD["old.txt"])
+    (dst / "config.json").write_bytes(OLD["config.json"])
     return dst
 
 
@@ -74,6 +72,7 @@ def signal_first(*arguments, **options):
         ("models/../models/src/", "is the source"),
         ("link", "is the source"),
         ("models/src/new", "lies inside the source"),
+        ("models/src/new.safetensors", "lies inside the source"),
         ("models/src/config.json", "lies inside the source"),
         ("link/new", "lies inside the source"),
         ("models", "holds the source"),
@@ -148,16 +147,6 @@ def test_a_link_is_replaced_and_not_what_it_points_to(src, old_dst, whole):
     link.symlink_to(old_dst)
     gg.checkpoint.convert(src, link, "fp16", overwrite=True)
     assert (tree(link), tree(old_dst)) == (whole, OLD)
-
-
-def test_the_result_has_ordinary_permissions(src, dst):
-    previous = os.umask(0o022)
-    try:
-        gg.checkpoint.convert(src, dst, "fp16")
-    finally:
-        os.umask(previous)
-    assert stat.S_IMODE(dst.stat().st_mode) == 0o755
-    assert {stat.S_IMODE(path.stat().st_mode) for path in dst.iterdir()} == {0o644}
 
 
 def test_of_two_conversions_at_once_the_later_to_finish_gives_way(src, dst, whole):
@@ -235,44 +224,6 @@ def test_a_disk_that_says_it_is_full_only_at_the_end(monkeypatch, src, old_dst, 
     assert os.listdir(old_dst.parent) == ["dst"]
 
 
-def test_a_folder_of_other_things_is_not_offered_for_overwriting(src, old_dst):
-    (old_dst / "llama").mkdir()
-    (old_dst / "config.json").touch()
-    result = run_gg("convert", src, f"{old_dst}/", "--dtype", "fp16")
-    (line,) = result.stderr.splitlines()
-    assert result.returncode == 1
-    assert "would delete all that it holds, including 'llama/', 'old.txt'." in line
-    assert line.endswith(f"name {old_dst}/src")
-
-
-def overwrite_on_a_terminal(src, dst, typed):
-    """Returns the status, and what the terminal showed."""
-    ours, terminal = pty.openpty()
-    command = gg_command("convert", src, dst, "--dtype", "fp16", "--overwrite")
-    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as run:
-        os.close(terminal)
-        os.write(ours, typed)
-        shown = b""
-        with suppress(OSError):  # how Linux says that the other end has closed
-            while more := os.read(ours, 4096):
-                shown += more
-    os.close(ours)
-    return run.returncode, shown.decode()
-
-
-@pytest.mark.parametrize(("typed", "agreed"), [(b"\n", False), (b"\x04", False), (b"Y\n", True)])
-def test_overwriting_other_things_asks_on_a_terminal(src, old_dst, whole, typed, agreed):
-    status, shown = overwrite_on_a_terminal(src, old_dst, typed)
-    assert "including 'old.txt'" in shown
-    assert (status, tree(old_dst)) == ((0, whole) if agreed else (1, OLD))
-
-
-def test_overwriting_an_earlier_result_asks_nothing(src, dst, whole):
-    gg.checkpoint.convert(src, dst, "bf16")
-    assert overwrite_on_a_terminal(src, dst, b"n\n")[0] == 0
-    assert tree(dst) == whole
-
-
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("kind", ["pipe", "link to a pipe", "link to a descriptor"])
 def test_a_stream_is_not_replaced(tmp_path, src, dst, kind, overwrite):
@@ -331,11 +282,14 @@ def test_an_attempt_whose_empty_folder_is_tidied_away_goes_on(monkeypatch, src, 
 
 
 def test_an_old_destination_with_read_only_subfolders(tmp_path, src, old_dst):
+    (src / "a" / "b").mkdir(parents=True)
+    (src / "a" / "b" / "notes.txt").touch()
     outside = save(tmp_path / "outside" / "m").parent
-    inner = save(old_dst / "a" / "b" / "m").parent
-    (inner / "link").symlink_to(outside)
-    for folder, mode in [(outside, 0o555), (inner, 0o000), (inner.parent, 0o555)]:
-        folder.chmod(mode)
+    inner = old_dst / "a" / "b"
+    inner.mkdir(parents=True)
+    (inner / "notes.txt").symlink_to(outside)
+    for folder in (outside, inner, inner.parent):
+        folder.chmod(0o555)
     # Permissions bind root only without these capabilities.
     as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
     command = gg_command("convert", src, old_dst, "--dtype", "fp16", "--overwrite")

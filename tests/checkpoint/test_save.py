@@ -248,7 +248,7 @@ W = {"w": normal(2)}
         ("m.gguf", W, {"k": "\ud800"}, ValueError, "surrogate"),
         ("m.gguf", W, {"": 1}, ValueError, "empty"),
         ("m.gguf", W, {"general.alignment": 48}, ValueError, "power of two"),
-        ("m.gguf", W, {"general.alignment": np.int64(64)}, ValueError, "uint32"),
+        ("m.gguf", W, {"general.alignment": 64.5}, ValueError, "uint32"),
         ("m.safetensors", W, {"k": 1}, TypeError, "only strings"),
         ("m.safetensors", {"\udcff": normal(2)}, None, ValueError, "surrogate"),
         ("m.safetensors", {"__metadata__": normal(2)}, None, ValueError, "Rename"),

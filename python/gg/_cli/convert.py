@@ -69,8 +69,6 @@ def run(args: argparse.Namespace) -> int:
         args.dequantize,
         args.importance,
     )
-    if args.overwrite and _can_ask() and (collateral := conversion.collateral()):
-        _confirm(args.dst, collateral)
     with _unwind_when_terminated(), progress_bar(conversion.source_bytes) as advance:
         report = conversion.run(advance)
     for warning in report["warnings"]:
@@ -78,19 +76,6 @@ def run(args: argparse.Namespace) -> int:
             print(f"gg convert: warning: {warning}", file=sys.stderr)
     print(json.dumps(report, indent=2) if args.json else "\n".join(_describe(report, args.dst)))
     return 0
-
-
-def _can_ask() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def _confirm(destination: str, collateral: str) -> None:
-    from gg.checkpoint._common.messages import printable
-
-    question = f"Replacing {printable(destination)} {collateral}.\nReplace it? [y/N] "
-    print(question, end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise ValueError(f"{destination} is left as it was")
 
 
 @contextmanager

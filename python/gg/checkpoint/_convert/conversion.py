@@ -1,12 +1,11 @@
 """`convert`: check the request, plan the result, and write it in one piece."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gg.checkpoint._common.messages import StrPath, printable, some_of
+from gg.checkpoint._common.messages import StrPath
 from gg.checkpoint._common.resources import naming_limits
 from gg.checkpoint._convert.plan import Plan, Request
 from gg.checkpoint._convert.report import Outcome, Report, make_report
@@ -14,13 +13,13 @@ from gg.checkpoint._convert.safetensors_plan import SafetensorsPlan
 from gg.checkpoint._convert.stream import TensorStream
 from gg.checkpoint._models.recipes import RECIPES, Recipe
 from gg.checkpoint._write.destination import (
-    bystanders,
-    check_apart,
+    Destination,
     check_file_name,
+    is_gguf,
     name_warnings,
     real_place,
 )
-from gg.checkpoint._write.output import is_gguf, new_file, new_result
+from gg.checkpoint._write.output import new_file, new_results
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -95,39 +94,22 @@ class Conversion:
         request = Request(Path(src), recipe, _patterns(keep), dequantize, matrix)
         with naming_limits(src):
             self._plan = plan = _gguf_plan(request) if to_gguf else SafetensorsPlan(request)
-        check_apart(plan.root, plan.sources, self._destination)
         if to_gguf or (plan.root.is_dir() and not plan.is_folder):
             example = "model.gguf" if to_gguf else "model.safetensors"
             check_file_name(dst, example, "result")
         elif not plan.is_folder:
             check_file_name(dst, plan.root.name)
-        self._inside = Path(dst, os.path.basename(os.path.abspath(plan.root)))
         self.source_bytes = sum(move.source.stored_bytes for move in plan.moves)
-
-    def collateral(self) -> str | None:
-        """What replacing the destination deletes and doesn't write again, and the way round."""
-        lost = bystanders(self._destination, self._plan.places)
-        if not lost:
-            return None
-        return (
-            f"would delete all that it holds, including {some_of(lost, shown=8)}. "
-            f"To convert into it, name {printable(self._inside)}"
-        )
 
     def run(self, advance: Callable[[int], None] = lambda nbytes: None) -> Report:
         """Write the result. `advance` hears of each part of `source_bytes` as it is done."""
         plan, destination = self._plan, self._destination
         warnings = list(name_warnings(destination, is_folder=plan.is_folder))
         nbytes = sum(move.target.nbytes for move in plan.moves)
-        try:
-            with new_result(
-                destination, nbytes, overwrite=self._overwrite, warn=warnings.append
-            ) as result:
-                outcome = self._write(result, advance)
-        except FileExistsError as error:
-            if error.filename == str(destination) and (collateral := self.collateral()):
-                error.strerror = f"it already exists, and --overwrite (overwrite=True) {collateral}"
-            raise
+        places = plan.places if plan.is_folder else None
+        target = Destination([destination], self._overwrite, plan.root, plan.sources, places)
+        with new_results(target, nbytes, warnings.append) as (result,):
+            outcome = self._write(result, advance)
         return make_report(plan, outcome, warnings)
 
     def _write(self, result: Path, advance: Callable[[int], None]) -> Outcome:

@@ -1,5 +1,7 @@
 """ggml's tensor types, by the numbers that GGUF files give them."""
 
+import re
+
 from gg._quantized import BLOCK_FORMATS
 from gg.checkpoint._formats.header import StorageType
 
@@ -72,7 +74,14 @@ def _block_type(name: str) -> StorageType:
 _TYPES = _PLAIN | {number: _block_type(name) for number, name in _BLOCK_NAMES.items()}
 TYPES_BY_NAME = {storage.name: storage for storage in _TYPES.values()}
 TYPE_NUMBERS = {storage.name: number for number, storage in _TYPES.items()}
+_UNKNOWN = re.compile(r"TYPE_(\d{1,9})")
 
 
 def storage_type(number: int) -> StorageType:
     return _TYPES.get(number) or StorageType(f"TYPE_{number}")
+
+
+def type_number(storage: StorageType) -> int | None:
+    """None for a type that only safetensors has."""
+    unknown = _UNKNOWN.fullmatch(storage.name)
+    return int(unknown[1]) if unknown else TYPE_NUMBERS.get(storage.name)

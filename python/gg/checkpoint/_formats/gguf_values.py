@@ -25,6 +25,14 @@ class ValueType(IntEnum):
 
 # The struct code of each type that has a fixed size.
 NUMBER_CODES = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+INTEGER_RANGES = {
+    ValueType.UINT8: range(2**8),
+    ValueType.UINT16: range(2**16),
+    ValueType.UINT32: range(2**32),
+    ValueType.INT32: range(-(2**31), 2**31),
+    ValueType.UINT64: range(2**64),
+    ValueType.INT64: range(-(2**63), 2**63),
+}
 
 
 class TypedInt(int):

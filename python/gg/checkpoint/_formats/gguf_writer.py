@@ -9,8 +9,9 @@ import numpy as np
 from gg.checkpoint._common import limits
 from gg.checkpoint._common.messages import FormatError, check_limit, quoted
 from gg.checkpoint._formats import gguf
-from gg.checkpoint._formats.gguf_types import TYPE_NUMBERS
+from gg.checkpoint._formats.gguf_types import type_number
 from gg.checkpoint._formats.gguf_values import (
+    INTEGER_RANGES,
     NUMBER_CODES,
     Float64,
     TypedInt,
@@ -26,12 +27,7 @@ _VERSION = 3
 _LONGEST_NAME = 63
 _MOST_DIMENSIONS = 4
 
-_INTEGER_RANGES = {
-    ValueType.UINT32: range(2**32),
-    ValueType.INT32: range(-(2**31), 2**31),
-    ValueType.UINT64: range(2**64),
-    ValueType.INT64: range(-(2**63), 2**63),
-}
+_PLAIN_INTEGERS = (ValueType.UINT32, ValueType.INT32, ValueType.UINT64, ValueType.INT64)
 _EXPECTED = "expected a bool, an int, a float, a str, or a list or 1-D array of one of these"
 
 
@@ -81,12 +77,13 @@ def _alignment(metadata: Mapping[str, Any]) -> int:
 
 
 def _format_tensor(tensor: TensorEntry, offset: int) -> bytes:
-    if tensor.type.name not in TYPE_NUMBERS:
+    number = type_number(tensor.type)
+    if number is None:
         raise FormatError(
             f"tensor {quoted(tensor.name)} is {tensor.type.dtype or quoted(tensor.type.name)}, "
             "which GGUF has no type for. Change its type, or write safetensors"
         )
-    fields = (len(tensor.shape), *reversed(tensor.shape), TYPE_NUMBERS[tensor.type.name], offset)
+    fields = (len(tensor.shape), *reversed(tensor.shape), number, offset)
     return _strings([tensor.name]) + struct.pack(f"<I{len(tensor.shape)}QIQ", *fields)
 
 
@@ -117,7 +114,7 @@ def _type_of(value: object) -> int:
     if isinstance(value, bool):
         return ValueType.BOOL
     if isinstance(value, int):
-        return _first_that_fits(value, value, _INTEGER_RANGES)
+        return _first_that_fits(value, value, _PLAIN_INTEGERS)
     if isinstance(value, float):
         return ValueType.FLOAT32
     raise TypeError(f"is a {type(value).__name__}; {_EXPECTED}")
@@ -133,7 +130,7 @@ def _numpy_type(dtype: np.dtype[Any]) -> int:
 
 def _first_that_fits(low: int, high: int, choices: Iterable[ValueType]) -> ValueType:
     for choice in choices:
-        if _INTEGER_RANGES[choice].start <= low and high < _INTEGER_RANGES[choice].stop:
+        if INTEGER_RANGES[choice].start <= low and high < INTEGER_RANGES[choice].stop:
             return choice
     raise OverflowError("no integer of 64 bits holds it")
 
@@ -148,7 +145,7 @@ def _element_type(values: Any) -> int:
     classes = set(map(type, values))
     if classes <= {int}:
         bounds = min(values, default=0), max(values, default=0)
-        return _first_that_fits(*bounds, (ValueType.INT32, *_INTEGER_RANGES))
+        return _first_that_fits(*bounds, (ValueType.INT32, *_PLAIN_INTEGERS))
     if classes == {int, float}:
         return ValueType.FLOAT32
     types = {ValueType.STRING} if classes == {str} else set(map(_type_of, values))

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import FileIO
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,6 +78,19 @@ def mapped(file: TensorFile) -> TensorFile:
             raise _changed(file.path, "reading")
         data = mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ, **options)
     return file._replace(data=data)
+
+
+def sized_tensors(file: TensorFile) -> list[TensorEntry]:
+    """A file's tensors, for copying. One of an unknown size takes all the bytes up to the next."""
+    tensors = file.header.tensors
+    starts = sorted({tensor.offset for tensor in tensors if tensor.size} | {file.status.st_size})
+    ends = dict(pairwise(starts))
+    return [
+        tensor
+        if file.header.knows_size(tensor)
+        else tensor._replace(nbytes=ends.get(tensor.offset, tensor.offset) - tensor.offset)
+        for tensor in tensors
+    ]
 
 
 class TensorReader:

@@ -64,6 +64,11 @@ def shards(names: list[str]) -> list[str]:
     return [name for name, match in matches if match and int(match[1]) > 1]
 
 
+def checkpoint_name(name: str) -> str:
+    """What a checkpoint's file, its shards and its index have in common, such as "model.fp16"."""
+    return re.sub(r"-\d+-of-\d+|\.(safetensors|index|json)\b", "", name.lower())
+
+
 def whole_files(names: list[str]) -> list[str]:
     return sorted(set(visible(names, ".safetensors")) - set(shards(names)))
 

@@ -1,6 +1,7 @@
 """Sort everything under a model folder: to convert, to copy, or to leave out."""
 
 import os
+import re
 from pathlib import Path
 
 from gg.checkpoint._common import limits
@@ -11,6 +12,14 @@ from gg.checkpoint._read.shards import Weights, read_weights
 
 # Three times the largest tokenizers. Anything larger is weights or data under some other name.
 _MAX_SIDE_FILE_BYTES = 100 * 2**20
+# Other hidden files are the user's own, and may hold secrets.
+_HIDDEN_FILES_OF_HUBS = (".gitattributes",)
+# What libraries load a model from, besides its weights.
+_MODEL_FILE = re.compile(
+    r"(.*config.*|model_index|modular_model_index|modules|params|tekken|tokenizer|vocab"
+    r"|added_tokens|special_tokens_map|chat_template)\.json"
+    r"|(vocab|merges)\.txt|.*\.(jinja|model|spm|tiktoken)|tokenizer\.model\.v\d+"
+)
 
 
 class Contents:
@@ -26,6 +35,8 @@ class Contents:
         self._claimed: set[Path] = set()  # the checkpoints' files, and the folders above them
         self._formats_under: dict[Path, set[str]] = {}
         self._folder_count = 0
+        self._real_root = Path(os.path.realpath(root))
+        self._outward_links: list[str] = []
 
         names = sorted(os.listdir(root))
         # A model in parts is one of them too, if it has a configuration, or else has no weights.
@@ -37,6 +48,11 @@ class Contents:
         self._add_folder(root, names, needs, [os.path.realpath(root)])
         if not self.checkpoints:
             folders.find_weights(root)  # which says why
+        if self._outward_links:
+            self.warnings.append(
+                f"links that lead out of the source, or to its hidden files, are left out: "
+                f"{some_of(self._outward_links)}. Copy what you want of them by hand"
+            )
 
     def _place(self, path: Path) -> Path:
         return path.relative_to(self._root)
@@ -70,7 +86,7 @@ class Contents:
                 continue
             elif name == config:
                 self.configs.append(self._place(path))
-            elif name in unconverted or _is_side_file(path):
+            elif name in unconverted or (_is_side_file(path) and self._may_follow(path)):
                 self._add_copy(path)
             else:
                 self.left_out.append(self._place(path))
@@ -91,6 +107,10 @@ class Contents:
             return
 
         names = sorted(os.listdir(folder))
+        is_own = is_part or folder in self._claimed or _holds_model(names)
+        if not is_own and not self._may_follow(folder):
+            self.left_out.append(self._place(folder))
+            return
         unclaimed = [name for name in names if folder / name not in self._claimed]
         if folder in self._claimed and not is_part:  # it holds the shards of an index above
             needs = loaders.Needs([], [], has_model=True)
@@ -100,6 +120,18 @@ class Contents:
                 self.left_out.append(self._place(folder))
                 return
         self._add_folder(folder, names, needs, [*trail, real])
+
+    def _may_follow(self, path: Path) -> bool:
+        """Whether a path leads to something of the model's. A link may lead to any secret."""
+        real = Path(os.path.realpath(path))
+        if real.is_relative_to(self._real_root):
+            inside = real.relative_to(self._real_root).parts
+            if not any(map(_is_hidden, inside)) or inside[:2] == (".git", "annex"):
+                return True
+        if path.is_file() and (_MODEL_FILE.fullmatch(path.name.lower()) or _is_hub_blob(real)):
+            return True
+        self._outward_links.append(self._place(path).as_posix())
+        return False
 
     def _add_checkpoint(self, weights: Weights) -> None:
         self.checkpoints.append(weights)
@@ -162,9 +194,25 @@ class Contents:
         return self._formats_under[folder]
 
 
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") and name.lower() not in _HIDDEN_FILES_OF_HUBS
+
+
+def _holds_model(names: list[str]) -> bool:
+    return bool(folders.named(names, folders.CONFIG) and folders.safetensors_candidates(names))
+
+
+def _is_hub_blob(real: Path) -> bool:
+    """Whether a file is one that the Hugging Face cache keeps for one repository, or for all."""
+    above = real.parent.parent
+    is_of_one = real.parent.name == "blobs" and (above / "snapshots").is_dir()
+    return is_of_one or (above / ".huggingface-shared-blobs").exists()
+
+
 def _is_side_file(path: Path) -> bool:
     return (
         not folders.is_weight_file(path.name)
+        and not _is_hidden(path.name)
         and path.is_file()
         and path.stat().st_size <= _MAX_SIDE_FILE_BYTES
     )

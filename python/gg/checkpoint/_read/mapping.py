@@ -11,7 +11,7 @@ import numpy.typing as npt
 from gg._quantized import BLOCK_FORMATS, Quantized
 from gg.checkpoint._common.messages import StrPath, bad_file, printable, quoted
 from gg.checkpoint._formats.header import Header, StorageType, TensorEntry
-from gg.checkpoint._read.files import TensorFile, mapped
+from gg.checkpoint._read.files import TensorFile, mapped, sized_tensors
 from gg.checkpoint._read.folders import find_weights
 from gg.checkpoint._read.shards import Weights, read_weights
 
@@ -47,16 +47,19 @@ class Checkpoint(Mapping[str, Tensor]):
         self._entries = {
             tensor.name: (file_number, tensor)
             for file_number, file in enumerate(weights.files)
-            for tensor in file.header.tensors
+            for tensor in sized_tensors(file)
         }
         self.metadata = weights.metadata
 
     def __getitem__(self, name: str) -> Tensor:
+        return map_tensor(*self._find(name))
+
+    def _find(self, name: str) -> tuple[TensorFile, TensorEntry]:
         file_number, entry = self._entries[name]
         files = self._files
         if files is None:
             raise bad_file(self._path, "the checkpoint is closed. Take tensors before closing it")
-        return map_tensor(files[file_number], entry)
+        return files[file_number], entry
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries
@@ -80,6 +83,22 @@ class Checkpoint(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         state = "closed " if self._files is None else ""
         return f"<{state}checkpoint '{printable(self._path)}' of {len(self):,} tensors>"
+
+
+def undecodable_bytes(
+    tensors: Mapping[str, object], name: str
+) -> tuple[TensorEntry, npt.NDArray[np.uint8]] | None:
+    """A checkpoint's tensor as it is stored, if gg can copy it but has no array for its type."""
+    if not isinstance(tensors, Checkpoint):
+        return None
+    file, entry = tensors._find(name)
+    if is_readable(file.header, entry.type) or file.header.byte_order != "little":
+        return None
+    return entry, np.frombuffer(file.data, np.uint8, entry.nbytes, entry.offset)
+
+
+def files_behind(tensors: Mapping[str, object]) -> list[Path]:
+    return [file.path for file in tensors._files or ()] if isinstance(tensors, Checkpoint) else []
 
 
 def is_readable(header: Header, storage: StorageType) -> bool:

@@ -54,6 +54,24 @@ def read_weights(path: Path) -> Weights:
     return Weights(parts[0].path, parts)
 
 
+def part_paths(folder: Path, stem: str, count: int, suffix: str) -> list[Path]:
+    return [folder / f"{stem}-{number:05}-of-{count:05}{suffix}" for number in range(1, count + 1)]
+
+
+def unsplit_name(name: str) -> str:
+    """What a part's whole model would be called. Any other name stays as it is."""
+    match = NUMBERED_NAME.fullmatch(name)
+    return match["stem"] + match["suffix"] if match else name
+
+
+def other_parts(path: Path) -> list[Path]:
+    """The files beside a part whose names say that they belong with it."""
+    if not (name := NUMBERED_NAME.fullmatch(path.name)):
+        return []
+    parts = part_paths(path.parent, name["stem"], int(name["count"]), name["suffix"])
+    return [part for part in parts if part != path and part.is_file()]
+
+
 def path_within(folder: Path, name: str, what: str, source: str) -> Path:
     """The file that `name` stands for. Errors say that it is a `what` from a `source`."""
     # Windows' rules are the wider ones: both separators, and drive letters.
@@ -132,10 +150,7 @@ def _read_parts(opened: TensorFile) -> list[TensorFile]:
         )
 
     folder = opened.path.parent
-    paths = [
-        folder / f"{name['stem']}-{number:05}-of-{count:05}{name['suffix']}"
-        for number in range(1, count + 1)
-    ]
+    paths = part_paths(folder, name["stem"], count, name["suffix"])
     parts = _read_all(folder, paths, "gguf", opened)
     _check_distinct(folder, parts)
     for number, part in enumerate(parts):

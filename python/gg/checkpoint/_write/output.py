@@ -11,30 +11,28 @@ from typing import BinaryIO
 from gg.checkpoint._common.messages import readable_size
 from gg.checkpoint._common.resources import naming_limits
 from gg.checkpoint._formats.header import Layout
+from gg.checkpoint._write.destination import Destination
 from gg.checkpoint._write.staging import staged
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def is_gguf(path: Path) -> bool:
-    return path.name.lower().endswith(".gguf")
-
-
 @contextmanager
-def new_result(
-    destination: Path, nbytes: int, *, overwrite: bool, warn: Callable[[str], None]
-) -> Iterator[Path]:
-    """Yield the place to build a result of about `nbytes` at, as `staged` does."""
+def new_results(
+    destination: Destination, nbytes: int, warn: Callable[[str], None]
+) -> Iterator[list[Path]]:
+    """Yield the places to build a result of about `nbytes` at, as `staged` does."""
     if sys.byteorder != "little":
         raise ValueError("writing a model file needs a little-endian machine")
+    first = destination.paths[0]
     try:
-        with naming_limits(destination), staged(destination, overwrite=overwrite, warn=warn) as new:
-            yield new
+        with naming_limits(first), staged(destination, warn) as built:
+            yield built
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
         cause = f"{error.strerror}: the result needs {readable_size(nbytes)}. Nothing was written"
-        raise OSError(error.errno, cause, str(destination)) from None
+        raise OSError(error.errno, cause, str(first)) from None
 
 
 @contextmanager

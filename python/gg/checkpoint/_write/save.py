@@ -8,15 +8,25 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+import gg
 from gg._dlpack import from_dlpack, plain_view
-from gg._quantized import Quantized
+from gg._quantized import BLOCK_FORMATS, Quantized
 from gg.checkpoint._common.messages import FormatError, StrPath, blame, printable, quoted
 from gg.checkpoint._formats import gguf_writer, safetensors
-from gg.checkpoint._formats.gguf_types import TYPES_BY_NAME
+from gg.checkpoint._formats.gguf_keys import ARCHITECTURE, typed_value
+from gg.checkpoint._formats.gguf_types import TYPES_BY_NAME, type_number
 from gg.checkpoint._formats.header import Layout, TensorEntry, count_values
-from gg.checkpoint._read.shards import NUMBERED_NAME
-from gg.checkpoint._write.destination import check_file_name, real_place
-from gg.checkpoint._write.output import is_gguf, new_result, write_tensor_file
+from gg.checkpoint._read.files import read_tensor_file
+from gg.checkpoint._read.mapping import files_behind, undecodable_bytes
+from gg.checkpoint._read.shards import NUMBERED_NAME, other_parts
+from gg.checkpoint._write.destination import (
+    Destination,
+    check_file_name,
+    is_gguf,
+    real_place,
+    would_break_set,
+)
+from gg.checkpoint._write.output import new_results, write_tensor_file
 
 _PIECE_BYTES = 2**20
 _TYPES_BY_DTYPE = {storage.dtype: storage for storage in safetensors.TYPES.values()}
@@ -34,6 +44,8 @@ def save(
     A tensor is a NumPy array, a DLPack tensor or, for GGUF, a `gg.Quantized`, in any layout. Its
     values are written as they are, a piece at a time. `metadata` holds strings for safetensors.
     For GGUF it may also hold numbers and lists, and a value from `open` keeps its exact type.
+    A number for a key that llama.cpp reads takes the type that it needs. If `tensors` is what
+    `open` returned, those of types that gg can't decode are copied.
     The file appears whole or not at all, and is replaced only with `overwrite`.
     """
     destination = real_place(path)
@@ -49,27 +61,53 @@ def save(
     _check_names("metadata", metadata)
     with blame(path):
         # Each tensor is asked for again when its turn comes: a mapping may load them on demand.
-        entries = [_entry(name, tensors[name])[0] for name in tensors]
+        entries = [_entry(tensors, name)[0] for name in tensors]
         if to_gguf:
-            layout = _gguf_layout(destination, metadata, entries)
+            metadata = _gguf_metadata(destination, metadata, entries)
+            layout = _gguf_layout(metadata, entries)
         else:
             layout = _safetensors_layout(metadata, entries)
+    if overwrite:
+        _check_fits_other_parts(destination, metadata, entries)
 
     def write_tensor(index: int, output: BinaryIO) -> None:
         name = entries[index].name
-        entry, array = _entry(name, tensors[name])
+        entry, array = _entry(tensors, name)
         if entry != entries[index]:
             raise ValueError(f"save: tensor {quoted(name)} changed its type or shape meanwhile")
         for piece in _pieces(array):
             output.write(piece.data)
 
-    leftovers: list[str] = []
-    with new_result(
-        destination, layout.nbytes, overwrite=overwrite, warn=leftovers.append
-    ) as result:
+    notes: list[str] = []
+    target = Destination([destination], overwrite, sources=files_behind(tensors), is_part=True)
+    with new_results(target, layout.nbytes, notes.append) as (result,):
         write_tensor_file(result, layout, write_tensor)
-    for leftover in leftovers:
-        warnings.warn(leftover, stacklevel=2)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+
+
+def _check_fits_other_parts(
+    path: Path, metadata: Mapping[str, Any], entries: list[TensorEntry]
+) -> None:
+    """Refuse to replace one part of a model with a file that breaks the set."""
+    others = other_parts(path) if path.exists() else []
+    names, count = {entry.name for entry in entries}, len(entries)
+    for other in others:
+        try:
+            header = read_tensor_file(other).header
+        except ValueError:
+            return  # it is broken already, and perhaps being mended
+        count += len(header.tensors)
+        if header.metadata.get("split.count") != metadata.get("split.count") or any(
+            tensor.name in names for tensor in header.tensors
+        ):
+            raise would_break_set(path, others)
+    if others and (name := NUMBERED_NAME.fullmatch(path.name)) and "split.count" in metadata:
+        is_whole = len(others) + 1 == int(name["count"])
+        if metadata.get("split.no") != int(name["number"]) - 1 or (
+            is_whole and metadata.get("split.tensors.count", count) != count
+        ):
+            raise would_break_set(path, others)
 
 
 def _check_names(argument: str, mapping: object) -> None:
@@ -81,8 +119,11 @@ def _check_names(argument: str, mapping: object) -> None:
             raise TypeError(f"save: {argument} has the key {printable(repr(name))}; expected a str")
 
 
-def _entry(name: str, tensor: object) -> tuple[TensorEntry, NDArray[Any]]:
+def _entry(tensors: Mapping[str, Any], name: str) -> tuple[TensorEntry, NDArray[Any]]:
     """What a header says of a tensor, and the array that has its bytes."""
+    if stored := undecodable_bytes(tensors, name):
+        return stored[0]._replace(offset=0), stored[1]
+    tensor = tensors[name]
     if isinstance(tensor, Quantized):
         storage = TYPES_BY_NAME[tensor.format]
         return TensorEntry(name, storage, tensor.shape, 0, tensor.nbytes), tensor.data
@@ -107,6 +148,8 @@ def _as_array(tensor: object, label: str) -> NDArray[Any]:
             return from_dlpack(tensor)
         except TypeError as error:
             raise TypeError(label + str(error).removeprefix("from_dlpack: tensor")) from None
+    if isinstance(tensor, gg.cpu.Packed):
+        raise TypeError(f"{label} is a Packed, whose layout no file holds. Save its unpack()")
     raise TypeError(
         f"{label} is a {type(tensor).__name__}; expected an array, a DLPack tensor or a "
         "gg.Quantized. Convert it with np.asarray"
@@ -126,16 +169,23 @@ def _pieces(array: NDArray[Any]) -> Iterator[NDArray[np.uint8]]:
             yield from _pieces(array[start : start + step])
 
 
-def _gguf_layout(path: Path, metadata: Mapping[str, Any], entries: list[TensorEntry]) -> Layout:
+def _gguf_metadata(
+    path: Path, metadata: Mapping[str, Any], entries: list[TensorEntry]
+) -> dict[str, Any]:
+    architecture = metadata.get(ARCHITECTURE)
+    result = {key: typed_value(key, value, architecture) for key, value in metadata.items()}
+    # The metadata of a split model would send a reader looking for the other parts.
+    is_whole = result.get("split.tensors.count") == len(entries) and not result.get("split.no")
+    parts = result.get("split.count")
+    is_part = NUMBERED_NAME.fullmatch(path.name) and not is_whole
+    if isinstance(parts, int) and parts > 1 and not is_part:
+        return {key: value for key, value in result.items() if key not in gguf_writer.SPLIT_KEYS}
+    return result
+
+
+def _gguf_layout(metadata: Mapping[str, Any], entries: list[TensorEntry]) -> Layout:
     for entry in entries:
         gguf_writer.check_loadable(entry.name, entry.shape)
-    # The metadata of a split model would send a reader looking for the other parts.
-    if not NUMBERED_NAME.fullmatch(path.name) or metadata.get("split.tensors.count") == len(
-        entries
-    ):
-        parts = metadata.get("split.count")
-        if isinstance(parts, (int, np.integer)) and parts > 1:
-            metadata = {k: v for k, v in metadata.items() if k not in gguf_writer.SPLIT_KEYS}
     try:
         return gguf_writer.lay_out(metadata, entries)
     except TypeError as error:
@@ -144,10 +194,11 @@ def _gguf_layout(path: Path, metadata: Mapping[str, Any], entries: list[TensorEn
 
 def _safetensors_layout(metadata: Mapping[str, Any], entries: list[TensorEntry]) -> Layout:
     for entry in entries:
-        if entry.type.dtype is None:
+        if entry.type.dtype is None and type_number(entry.type) is not None:
+            decode = ', or decode it with gg.cpu.cast(q, "float32")'
             raise TypeError(
                 f"save: tensor {quoted(entry.name)} is {entry.type.name}, which safetensors can't "
-                'hold. Write a .gguf file, or decode it with gg.cpu.cast(q, "float32")'
+                f"hold. Write a .gguf file{decode * (entry.type.name in BLOCK_FORMATS)}"
             )
     for key, value in metadata.items():
         if not isinstance(value, str):

@@ -1,17 +1,17 @@
-"""Make a file or folder appear whole or not at all.
+"""Make a file, a folder or several files appear whole or not at all.
 
 The result is built in a hidden folder beside its destination, on the same file system:
 
-    .gg-partial-XXXXXXXX/new/NAME    the result, until it is renamed into place
+    .gg-partial-XXXXXXXX/new/NAME    the result, until it is moved into place
     .gg-partial-XXXXXXXX/old/NAME    what it replaces, between being moved aside and deleted
+    .gg-partial-XXXXXXXX/sent/NAME   how to know a part of several again, once it has been moved
 
-Whatever stops the work, `_clear_away` can tell from these two what to do. It runs on the way out,
-or after a kill at the start of the next attempt. A lock tells a dead attempt from a running one.
+Whatever stops the work, `_clear_away` can tell from these what to do. It runs on the way out, or
+after a kill at the start of the next attempt. A lock tells a dead attempt from a running one.
 """
 
 import errno
 import os
-import re
 import shutil
 import stat
 import sys
@@ -20,40 +20,40 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gg.checkpoint._common.messages import printable
+from gg.checkpoint._read.shards import unsplit_name
+from gg.checkpoint._write.destination import Destination, already_exists
+from gg.checkpoint._write.permissions import restrict
 
 _PREFIX = ".gg-partial-"
+_TAKEN = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR)
 
 
 @contextmanager
-def staged(
-    destination: Path, *, overwrite: bool, warn: Callable[[str], None] = lambda warning: None
-) -> Iterator[Path]:
-    """Yield a path to build at, and move it to `destination` if the block ends normally.
+def staged(destination: Destination, warn: Callable[[str], None]) -> Iterator[list[Path]]:
+    """Yield a place to build each of the paths at, and move them there if the block ends normally.
 
     `warn` hears of each hidden folder that has to stay.
     """
-    _clear_dead_attempts(destination, warn)
-    _check_vacant(destination, overwrite)
+    first = destination.paths[0]
+    _clear_dead_attempts(first, warn)
+    destination.check()
     # Named before it is made, so that no signal falls between making it and knowing of it.
-    stage = destination.parent / (_PREFIX + os.urandom(8).hex())
-    new, old = _places(stage, destination)
+    stage = first.parent / (_PREFIX + os.urandom(8).hex())
+    built = [stage / "new" / path.name for path in destination.paths]
     with ExitStack() as lock:
         try:
             _make_locked(stage, lock)
-            old.parent.mkdir()
-            new.parent.mkdir()
-            yield new
-            _check_vacant(destination, overwrite)
-            # One file replaces another in a single step, but a folder needs the place empty.
-            if new.is_dir() and os.path.lexists(destination):
-                os.rename(destination, old)
-            os.replace(new, destination)
+            (stage / "old").mkdir()
+            (stage / "new").mkdir()
+            yield built
+            replaced = destination.replaced()  # again, since the work took a while
+            restrict(built, destination, replaced, warn)
+            if destination.overwrite and len(built) == 1 and built[0].is_file():
+                os.replace(built[0], first)  # in a single step
+            else:
+                _exchange(stage, built, replaced)
         finally:
-            _clear_away(stage, destination, warn)
-
-
-def _places(stage: Path, destination: Path) -> tuple[Path, Path]:
-    return stage / "new" / destination.name, stage / "old" / destination.name
+            _clear_away(stage, warn)
 
 
 def _make_locked(stage: Path, lock: ExitStack) -> None:
@@ -67,42 +67,78 @@ def _make_locked(stage: Path, lock: ExitStack) -> None:
         lock.enter_context(_try_lock(stage, wait=True))
 
 
-def _check_vacant(destination: Path, overwrite: bool) -> None:
-    if not os.path.lexists(destination):
+def _exchange(stage: Path, built: list[Path], replaced: list[Path]) -> None:
+    if len(built) > 1:
+        (stage / "sent").mkdir()
+        for part in built:
+            (stage / "sent" / part.name).write_text(_fingerprint(part))
+    # All the old ones go first, so that no reader finds parts of two results.
+    for path in replaced:
+        os.rename(path, stage / "old" / path.name)
+    for new in reversed(built):  # readers start from the first part
+        place = stage.parent / new.name
+        try:
+            _move_unless_taken(new, place)
+        except OSError as error:
+            if error.errno in _TAKEN:
+                raise already_exists(place) from None
+            raise
+
+
+def _move_unless_taken(new: Path, place: Path) -> None:
+    """Of several processes that try at once, one succeeds."""
+    if new.is_dir():
+        os.replace(new, place)  # which takes the place of nothing but an empty folder
         return
-    if _is_stream(destination):
-        raise ValueError(
-            f"the destination {printable(destination)} is a pipe, a socket or a device, where a "
-            "result can't appear whole. Name a file"
-        )
-    if os.path.ismount(destination):
-        raise ValueError(
-            f"the destination {printable(destination)} is a mount point, which can't be replaced. "
-            "Name a place inside it"
-        )
-    if not overwrite:
-        advice = "it already exists. To replace it, pass --overwrite (overwrite=True in Python)"
-        raise FileExistsError(errno.EEXIST, advice, str(destination))
+    try:
+        os.link(new, place)
+    except FileExistsError:
+        raise
+    except OSError:  # FAT and some network file systems have no links
+        place.touch(0o600, exist_ok=False)
+        try:
+            os.replace(new, place)
+        finally:
+            if new.exists():
+                place.unlink()
+    else:
+        new.unlink()
 
 
-def _is_stream(path: Path) -> bool:
-    # /dev/stdout is such a link, and leads to a plain file when the output is redirected.
-    if path.is_symlink() and re.search(r"^(/proc/\w+/|/dev/)?fd/\d+$", os.readlink(path)):
-        return True
-    return os.path.exists(path) and not path.is_file() and not path.is_dir()
+def _fingerprint(path: Path) -> str:
+    status = path.lstat()
+    return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def _clear_away(stage: Path, destination: Path, warn: Callable[[str], None]) -> None:
-    new, old = _places(stage, destination)
-    stopped_between_renames = os.path.lexists(old) and os.path.lexists(new)
-    if stopped_between_renames and not os.path.lexists(destination):
-        os.rename(old, destination)
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _clear_away(stage: Path, warn: Callable[[str], None]) -> None:
+    if _names(stage / "new"):
+        _undo(stage)
     shutil.rmtree(stage, ignore_errors=True)
     if os.path.lexists(stage):
         _make_writeable(stage)
         shutil.rmtree(stage, ignore_errors=True)
     if os.path.lexists(stage):
         warn(f"{printable(stage)} could not be deleted. Nothing in it is needed: delete it by hand")
+
+
+def _undo(stage: Path) -> None:
+    """Take back the parts that were moved into place, and put back what they were to replace."""
+    for name in _names(stage / "sent"):
+        place, new = stage.parent / name, stage / "new" / name
+        with suppress(FileNotFoundError):
+            was_moved = not new.exists() or new.samefile(place)
+            if was_moved and _fingerprint(place) == (stage / "sent" / name).read_text():
+                place.unlink()
+    for name in _names(stage / "old"):
+        if not os.path.lexists(stage.parent / name):
+            os.rename(stage / "old" / name, stage.parent / name)
 
 
 def _make_writeable(stage: Path) -> None:
@@ -116,10 +152,11 @@ def _make_writeable(stage: Path) -> None:
 
 def _clear_dead_attempts(destination: Path, warn: Callable[[str], None]) -> None:
     for stage in destination.parent.glob(_PREFIX + "*"):
-        is_ours = any(map(os.path.lexists, _places(stage, destination)))
+        names = (name for folder in ("new", "old", "sent") for name in _names(stage / folder))
+        is_ours = unsplit_name(destination.name) in map(unsplit_name, names)
         with _try_lock(stage) as locked:
             if locked and is_ours:
-                _clear_away(stage, destination, warn)
+                _clear_away(stage, warn)
             elif locked:
                 # One killed before it wrote anything is empty. Others are another destination's.
                 _remove_if_empty(stage)
