@@ -6,9 +6,12 @@ python examples/llama.py "Why is the sky blue?" [--model FILE.gguf | FOLDER]
 
 import argparse
 import json
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,8 @@ from gg.cpu import add, attention, cast, get_rows, linear, pack, rms_norm, rope,
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 CONTROL, USER_DEFINED = 3, 4  # kinds of token
+# A template's names for special tokens, and GGUF's.
+SPECIAL_TOKENS = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
 # How each kind of vocabulary cuts text into words, one pattern after another.
 WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 LLAMA3_WORDS = (
@@ -135,16 +140,38 @@ def make_tokenizer(vocabulary: Mapping[str, Any]) -> Any:
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
 
 
+def as_chat(template: str, prompt: str, vocabulary: Mapping[str, Any]) -> str:
+    """The prompt as a user's message. A template may use all that transformers gives it."""
+    from jinja2 import TemplateError, ext, sandbox
+
+    def refuse(message: str) -> None:
+        raise TemplateError(message)
+
+    jinja = sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[ext.loopcontrols]
+    )
+    jinja.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    names: dict[str, Any] = {"raise_exception": refuse, "strftime_now": datetime.now().strftime}
+    names |= {"tools": None, "documents": None, "add_generation_prompt": True}
+    for name, key in SPECIAL_TOKENS.items():
+        if (index := vocabulary.get(f"{key}_token_id")) is not None:
+            names[f"{name}_token"] = vocabulary["tokens"][index]
+    # These tags only mark what the assistant wrote, for training.
+    template = re.sub(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})", r"\1with\2", template)
+    try:
+        messages = [{"role": "user", "content": prompt}]
+        return jinja.from_string(template).render(names, messages=messages)
+    except TemplateError as error:
+        raise ValueError(f"the model's chat template fails: {error.message!r}") from None
+
+
 def answer(file: Any, prompt: str, most: int, compute: str | None) -> Iterator[str]:
     """The likeliest token each time, as text. A model without a chat template goes on writing."""
-    from jinja2.sandbox import SandboxedEnvironment
-
     vocabulary = {key.removeprefix("tokenizer.ggml."): v for key, v in file.metadata.items()}
     tokenizer, first = make_tokenizer(vocabulary), vocabulary.get("bos_token_id", 0)
+    stops = [vocabulary.get(f"{key}_token_id") for key in ("eos", "eot", "eom")]
     if template := file.metadata.get("tokenizer.chat_template"):
-        chat = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(template)
-        messages, opening = [{"role": "user", "content": prompt}], vocabulary["tokens"][first]
-        prompt = chat.render(messages=messages, bos_token=opening, add_generation_prompt=True)
+        prompt = as_chat(template, prompt, vocabulary)
     tokens = tokenizer.encode(prompt).ids
     if not tokens or (vocabulary.get("add_bos_token") and tokens[0] != first):
         tokens = [first, *tokens]
@@ -153,7 +180,7 @@ def answer(file: Any, prompt: str, most: int, compute: str | None) -> Iterator[s
     model, pending = Llama(file, len(tokens) + most, compute), []
     for _ in range(most):
         tokens = [int(model(tokens).argmax())]
-        if vocabulary["token_type"][tokens[0]] == CONTROL:
+        if tokens[0] in stops or vocabulary["token_type"][tokens[0]] == CONTROL:
             break
         pending += tokens  # A character may span several tokens.
         if not (text := tokenizer.decode(pending)).endswith("\N{REPLACEMENT CHARACTER}"):

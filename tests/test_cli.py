@@ -108,3 +108,13 @@ def test_bench_fails_on_a_wrong_kernel(monkeypatch, capsys):
     assert output.out.count("WRONG") == 1
     assert "wrong result from gelu." in output.err
     assert gg.cpu.num_threads() == threads
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["inspect", "a", "{}"], ["{}"], ["info", "--{}"], ["convert", "a", "b", "--o={}"]],
+)
+def test_an_argument_in_a_usage_error_stays_text(capsys, arguments):
+    with pytest.raises(SystemExit, match="2"):
+        _cli.main([each.format("\x1b]0;x\x07\x9b\n") for each in arguments])
+    assert r"\x1b]0;x\x07\x9b\n" in capsys.readouterr().err

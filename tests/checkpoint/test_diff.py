@@ -4,6 +4,7 @@ import json
 import math
 import os
 import sys
+import threading
 from fractions import Fraction
 
 import gguf
@@ -229,3 +230,20 @@ def test_memory_does_not_grow_with_the_tensor(tmp_path):
         path.write_bytes(mb.safetensors_bytes({"w": mb.entry(dtype, [values], [0, size * values])}))
         os.truncate(path, path.stat().st_size + size * values)
     assert peak_mib_of_gg("diff", tmp_path / "a", tmp_path / "b") < 64
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_system_that_refuses_threads(diff, monkeypatch, allowed):
+    started = []
+
+    def start(thread, start=threading.Thread.start):
+        if len(started) == allowed:
+            raise RuntimeError("can't start new thread")
+        started.append(start(thread))
+
+    gg.cpu.set_num_threads(4)
+    monkeypatch.setattr(threading.Thread, "start", start)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)  # so that there is a progress bar
+    a = {name: np.float32([1, 2]) for name in "abcdef"}
+    status, out, _ = diff(a, a | {"e": np.float32([1, 3])})
+    assert (status, out.splitlines()[-1]) == (1, "6 tensors: 5 equal, 1 with other values")

@@ -156,6 +156,47 @@ def test_a_full_context_is_refused_and_the_model_goes_on():
     assert_same_bits(model(SMALL_TOKENS[4:5]), expected)
 
 
+VOCABULARY_KEYS = {"tokens": ["<s>", "</s>", "<pad>"], "bos_token_id": 0, "eos_token_id": 1}
+TEMPLATES = {
+    "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}{{ pad_token }}": "<s>{{ é }}</s>",
+    "{{ strftime_now('%Y')|int > 2000 }}": "True",
+    "{% for n in range(5) %}{% if n == 2 %}{% break %}{% endif %}{{ n }}{% endfor %}": "01",
+    "{% for n in range(3) %}{% if n == 1 %}{% continue %}{% endif %}{{ n }}{% endfor %}": "02",
+    "{{ {'b': '<é>', 'a': tools}|tojson }}": '{"b": "<é>", "a": null}',
+    "a {%- generation %}b{% endgeneration -%} c": "abc",
+    "  {% if add_generation_prompt and tools is none %}\nyes{% endif %}": "yes",
+}
+
+
+@pytest.mark.parametrize(("template", "text"), TEMPLATES.items())
+def test_a_chat_template_has_what_transformers_gives_it(template, text):
+    pytest.importorskip("jinja2")
+    assert llama.as_chat(template, "{{ é }}", VOCABULARY_KEYS) == text
+
+
+@pytest.mark.full
+def test_transformers_renders_those_templates_alike():
+    render = pytest.importorskip("transformers.utils.chat_template_utils").render_jinja_template
+    chats = [[{"role": "user", "content": "{{ é }}"}]]
+    options = {"add_generation_prompt": True, "bos_token": "<s>", "eos_token": "</s>"}
+    for template, text in TEMPLATES.items():
+        assert render(chats, chat_template=template, **options)[0] == [text]
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("{{ raise_exception('needs a system message') }}", "needs a system message"),
+        ("{% if %}", "Expected an expression"),
+        ("{{ ''.__class__.__mro__ }}", "unsafe"),
+    ],
+)
+def test_a_template_that_fails_says_why(template, words):
+    pytest.importorskip("jinja2")
+    with pytest.raises(ValueError, match=f"chat template fails: .*{words}"):
+        llama.as_chat(template, "hello", VOCABULARY_KEYS)
+
+
 @pytest.fixture(scope="module")
 def smollm2(tmp_path_factory):
     """Gives the path of its GGUF in any type."""

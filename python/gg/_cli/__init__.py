@@ -8,6 +8,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import gg
 from gg._cli import bench, convert, diff, info, inspect
@@ -19,10 +20,15 @@ _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
 
+class _Parser(argparse.ArgumentParser):
+    """Its errors quote arguments, which a glob may have taken from any file's name."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(_spelled_out(message))
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="gg", description="Fast, exact CPU kernels for low-precision arrays."
-    )
+    parser = _Parser(prog="gg", description="Fast, exact CPU kernels for low-precision arrays.")
     parser.add_argument("--version", action="version", version=f"gg {gg.__version__}")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, module in _COMMANDS.items():
@@ -35,6 +41,10 @@ def _one_line(error: BaseException) -> str:
     message = str(error) or ("out of memory" if isinstance(error, MemoryError) else "")
     if isinstance(error, OSError) and error.strerror and error.filename:
         message = f"{error.filename}: {error.strerror}"
+    return _spelled_out(message)
+
+
+def _spelled_out(message: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
 
 

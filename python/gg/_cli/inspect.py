@@ -66,6 +66,8 @@ def _metadata_lines(metadata: dict[str, Any]) -> Iterator[str]:
 
 def _abridged(value: object, *, is_item: bool = False) -> str:
     """A value on one line of modest length. A vocabulary would fill thousands."""
+    from gg.checkpoint._common.messages import abridged
+
     if isinstance(value, list):
         shown = 0 if is_item else _ITEMS_SHOWN
         items = [_abridged(item, is_item=True) for item in value[:shown]]
@@ -73,8 +75,7 @@ def _abridged(value: object, *, is_item: bool = False) -> str:
             return f"[{', '.join([*items, '...'])}] ({len(value):,} values)"
         return f"[{', '.join(items)}]"
     if isinstance(value, str):
-        longest = _LONGEST_TEXT // 4 if is_item else _LONGEST_TEXT
-        text = f"{value[:longest]}... ({len(value):,} characters)" if value[longest:] else value
+        text = abridged(value, _LONGEST_TEXT // 4 if is_item else _LONGEST_TEXT)
         return f'"{text}"' if is_item or not text else text
     if isinstance(value, bool):
         return str(value).lower()
@@ -124,7 +125,7 @@ def _bound(value: float | None) -> str:
 
 
 def _totals(listing: Listing) -> Iterator[str]:
-    from gg.checkpoint._common.messages import counted, printable, readable_size
+    from gg.checkpoint._common.messages import abridged, counted, printable, readable_size
 
     tensors = listing["tensors"]
     size = readable_size(sum(tensor["bytes"] or 0 for tensor in tensors))
@@ -136,4 +137,5 @@ def _totals(listing: Listing) -> Iterator[str]:
         f"{counted(listing['values'], 'value')}, {size}"
     )
     if types := Counter(tensor["type"] for tensor in tensors).most_common():
-        yield ", ".join(f"{count:,} {printable(name)}" for name, count in types)
+        names = (f"{count:,} {abridged(name, _LONGEST_TEXT)}" for name, count in types)
+        yield printable(", ".join(names))

@@ -1,8 +1,11 @@
 """A bar for work on model files, shown only on a terminal."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+_SECONDS_BETWEEN_DRAWS = 0.1
 
 
 @contextmanager
@@ -21,6 +24,16 @@ def progress_bar(total: int, *, counts_bytes: bool = True) -> Iterator[Callable[
         *([progress.DownloadColumn(binary_units=True)] if counts_bytes else []),
         progress.TimeRemainingColumn(),
     )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    # rich's own refreshing needs a thread, which the system may refuse.
+    console, drawn = Console(stderr=True), time.monotonic()
+    with progress.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
         task = bar.add_task("", total=total)
-        yield lambda amount: bar.advance(task, amount)
+
+        def advance(amount: int) -> None:
+            nonlocal drawn
+            bar.advance(task, amount)
+            if (now := time.monotonic()) - drawn > _SECONDS_BETWEEN_DRAWS:
+                drawn = now
+                bar.refresh()
+
+        yield advance

@@ -21,6 +21,10 @@ def printable(text: StrPath) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def abridged(text: str, longest: int) -> str:
+    return f"{text[:longest]}... ({len(text):,} characters)" if len(text) > longest else text
+
+
 def quoted(name: str) -> str:
     """A name from a file, short and safe enough for a one-line message."""
     ellipsis = "..." if len(name) > _LONGEST_QUOTE else ""

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple, TypedDict
 
 from gg import cpu
@@ -108,24 +108,38 @@ class Diff:
         )
 
     def _distances(self, advance: Callable[[int], None]) -> list[Distance | None]:
-        stopped = threading.Event()
+        stopped, pending = threading.Event(), iter(self._paired)
+        distances: dict[str, Distance | None] = {}
+        errors: list[Exception] = []
 
         def step(values: int) -> None:
             if stopped.is_set():  # or Ctrl-C would wait for the end of a large tensor
-                raise CancelledError
+                raise InterruptedError
             advance(values)
 
-        def compare(name: str) -> Distance | None:
-            return _distance(self._a[name], self._b[name], step)
-
-        threads = min(cpu.num_threads(), _MOST_THREADS)
-        if threads == 1:
-            return list(map(compare, self._paired))
-        with ThreadPoolExecutor(threads) as pool:
+        def work() -> None:
             try:
-                return list(pool.map(compare, self._paired))
-            finally:
+                for name in pending:
+                    distances[name] = _distance(self._a[name], self._b[name], step)
+            except Exception as error:
+                errors.append(error)
                 stopped.set()
+
+        helpers = []
+        try:
+            for _ in range(min(cpu.num_threads(), _MOST_THREADS, len(self._paired)) - 1):
+                helper = threading.Thread(target=work, name="gg-diff")
+                with suppress(RuntimeError):  # the system refuses it, so the others do more
+                    helper.start()
+                    helpers.append(helper)
+            work()
+            for helper in helpers:
+                helper.join()
+        finally:
+            stopped.set()
+        if errors:
+            raise errors[0]
+        return [distances[name] for name in self._paired]
 
     def _described(self, name: str) -> Difference:
         a, b = (
