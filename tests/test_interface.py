@@ -31,7 +31,7 @@ SIGNATURES = {
         ),
         "cast": "(x, /, dtype, *, out=None, overflow='ieee')",
         "get_rows": "(table, ids, /, dtype='float32', *, out=None)",
-        "quantize": "(x, /, format, *, importance=None)",
+        "quantize": "(x, /, format, *, importance=None, out=None)",
         "vec_set": "(out, /, value)",
         "linear": "(x, weight, /, bias=None, *, out=None)",
         "pack": "(weight, /, *, compute='float32')",

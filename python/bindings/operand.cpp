@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "dlpack_tensor.h"
+
 namespace gg {
 namespace {
 
@@ -50,9 +52,21 @@ Operand allocate(Dtype dtype, Shape shape, const View* like) {
     return Operand(std::move(array));
 }
 
+Operand allocate_blocks(gg_type format, Shape values) {
+    OwnedShape shape(values);
+    shape.dims[shape.ndim - 1] = bytes_of(format, shape.dims[shape.ndim - 1]);
+    auto* const dims = reinterpret_cast<npy_intp*>(shape.dims);
+    Operand blocks;
+    allocating(PyArray_MultiplyList(dims, shape.ndim),
+               [&] { blocks = Operand(Ref(PyArray_SimpleNew(shape.ndim, dims, NPY_UINT8))); });
+    blocks.type = format;
+    return blocks;
+}
+
 Operand take(const Call& call, const char* name, PyObject* value, const Accepts& accepts,
              bool to_write) {
     if (PyArray_CheckExact(value)) return Operand(Ref::share(value));
+    if (Operand tensor = dlpack::from_torch(value, to_write); tensor.present()) return tensor;
     const gg_type for_numbers = accepts.for_numbers;
     const Ref pair =
         call_intake("as_array", "Ossiii", value, call.function, name, int{to_write},
@@ -208,11 +222,15 @@ bool flag_option(PyObject* value, bool otherwise) {
 }
 
 const View& Result::make(gg_type type, Shape shape, const View* like) {
-    if (out_ == nullptr) return array_ = allocate({type, swapped}, shape, like);
+    const bool blocks = is_block_type(type);
+    if (out_ == nullptr) {
+        return array_ =
+                   blocks ? allocate_blocks(type, shape) : allocate({type, swapped}, shape, like);
+    }
     array_ = destination(call_, out_, {only(type), type, raw_bits});
-    if (array_.dimensions() != shape) {
+    if (blocks ? Shape(array_.value_shape()) != shape : array_.dimensions() != shape) {
         fail(PyExc_ValueError, "%s: out has shape %s, but the result has shape %s", call_.function,
-             array_.dimensions().text().c_str(), shape.text().c_str());
+             Shape(array_.value_shape()).text().c_str(), shape.text().c_str());
     }
     for (size_t i = 0; i < mapped_.size(); i++) {
         if (mapped_[i] != nullptr) protect(mapped_[i], true);
@@ -234,6 +252,9 @@ void Result::protect(Operand* operand, bool mapped) const {
 
 Ref Result::finish() {
     if (out_ != nullptr) return Ref::share(out_);
+    if (is_block_type(array_.type)) {
+        return call_intake("Quantized", "Os", array_.array.get(), gg_type_name(array_.type));
+    }
     return Ref(PyArray_Return(reinterpret_cast<PyArrayObject*>(array_.array.release())));
 }
 

@@ -33,6 +33,8 @@ def as_array(
     value: Any, function: str, name: str, to_write: bool, will_narrow: bool, overflow: int = _IEEE
 ) -> tuple[NDArray[Any], int]:
     """Any supported argument as an ndarray, and how to read it."""
+    if isinstance(value, Quantized) and (function == "quantize" or not to_write):
+        return value.data, _TYPES[value.format][0]
     label = f"{function}: {name}"
     if isinstance(value, np.ndarray):
         return plain_view(value, label), _AS_ITS_DTYPE
@@ -44,8 +46,6 @@ def as_array(
     if isinstance(value, (np.generic, numbers.Number, Quantized, *_SEQUENCES)):
         if to_write:
             raise TypeError(f"{label} is a {type(value).__name__}; expected an array to write to")
-        if isinstance(value, Quantized):
-            return value.data, _TYPES[value.format][0]
         if isinstance(value, np.generic):
             return np.asarray(value), _AS_ITS_DTYPE
         return _as_floats(value, function, name, will_narrow, overflow), _NUMBERS
@@ -67,6 +67,12 @@ def as_array(
             f"{label} is a {type(value).__name__}; expected an array, a buffer or a DLPack "
             f"tensor{way_out}"
         ) from None
+
+
+def torch_exchange(kind: type) -> object:
+    """For torch's own classes, the capsule of DLPack's table of C functions. Else None."""
+    is_torchs = kind.__module__ in ("torch", "torch.nn.parameter")
+    return getattr(kind, "__dlpack_c_exchange_api__", None) if is_torchs else None
 
 
 def is_number(value: object) -> bool:
@@ -164,7 +170,9 @@ def refuse_type(
     function: str, name: str, array: NDArray[Any], ours: str | None, expected: str, wanted: str
 ) -> NoReturn:
     """`ours` is gg's name for the array's type, and `wanted` a type that would do."""
-    if name == "out":
+    if name == "out" and function == "quantize":
+        way_out = f'Pass a gg.Quantized in that format, such as gg.Quantized(data, "{wanted}")'
+    elif name == "out":
         way_out = "Pass an array of such a type"
     elif function == "dequantize":
         way_out = "Wrap a uint8 array of blocks with gg.Quantized(data, format)"

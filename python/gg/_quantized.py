@@ -1,6 +1,7 @@
 """Arrays of ggml's quantised blocks."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,6 +12,7 @@ from gg.base import _TYPES
 
 # The values and the bytes in one block.
 BLOCK_FORMATS = {name: (values, size) for name, (_, values, size) in _TYPES.items() if values > 1}
+_CONVERT = 'Convert it with gg.cpu.cast(q, "float32")'
 
 
 class Quantized:
@@ -73,24 +75,106 @@ class Quantized:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __iter__(self) -> Iterator["Quantized"]:
+        return (self[row] for row in self._rows())
+
+    def __reversed__(self) -> Iterator["Quantized"]:
+        return (self[row] for row in reversed(self._rows()))
+
+    def _rows(self) -> range:
+        if self.ndim == 1:
+            raise TypeError(f"Quantized: a single row can't be iterated over. {_CONVERT}")
+        return range(len(self))
+
     def __getitem__(self, index: Any) -> "Quantized":
-        """Index the leading axes, as NumPy does. Rows stay whole."""
-        parts = index if isinstance(index, tuple) else (index,)
-        if self.ndim == 1 or len(parts) >= self.ndim or any(part is ... for part in parts):
-            raise IndexError(
-                "Quantized: only the axes before the last can be indexed, since a row is made of "
-                'blocks. Convert it first with gg.cpu.cast(q, "float32")'
-            )
-        return Quantized(self._data[(*parts, ..., slice(None))], self._format)
+        """Index as NumPy does. The last axis takes only a slice of whole blocks."""
+        return Quantized(self._data[self._in_bytes(index)], self._format)
+
+    def __setitem__(self, index: Any, value: "Quantized") -> None:
+        """Copy blocks of the same format. Their leading axes broadcast."""
+        _require_format("Quantized: the assigned value", value, self._format)
+        if not self._data.flags.writeable:
+            raise ValueError("Quantized: its data is read-only. Assign to copy.deepcopy(q)")
+        try:
+            self._data[self._in_bytes(index)] = value._data
+        except ValueError:
+            shapes = f"shape {value.shape} can't be assigned to shape {self[index].shape}"
+            raise ValueError(f"Quantized: {shapes}") from None
+
+    def _in_bytes(self, index: Any) -> tuple[Any, ...]:
+        """The same index, for `data`."""
+        parts = list(index) if isinstance(index, tuple) else [index]
+        if parts and parts[-1] is ...:
+            parts.pop()
+        if not any(part is ... for part in parts) and sum(map(_axes_of, parts)) < self.ndim:
+            return (*parts, ..., slice(None))
+        *leading, last = parts
+        values, size = BLOCK_FORMATS[self._format]
+        if isinstance(last, slice):
+            start, stop, step = last.indices(self.shape[-1])
+            if step == 1 and start % values == stop % values == 0:
+                return (*leading, slice(start // values * size, stop // values * size))
+        raise IndexError(
+            f"Quantized: the last axis takes only a slice that starts and ends at a multiple of "
+            f"{values}, since it is made of {self._format} blocks. {_CONVERT}"
+        )
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        # The others go their usual way: np.shape works, and np.sum meets __array__.
+        chosen = _concatenate if function is np.concatenate else function.__wrapped__
+        return chosen(*args, **kwargs)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        raise TypeError('a gg.Quantized is no array. Convert it with gg.cpu.cast(q, "float32")')
+        raise TypeError(f"a gg.Quantized is no array. {_CONVERT}")
 
     def __reduce__(self) -> tuple[type["Quantized"], tuple[NDArray[np.uint8], str]]:
         return Quantized, (self._data, self._format)
 
     def __repr__(self) -> str:
         return f"Quantized(shape={self.shape}, format={self._format!r})"
+
+
+def _axes_of(part: Any) -> int:
+    """How many axes one part of an index uses up."""
+    if isinstance(part, slice):
+        return 1
+    array = np.asarray(part)
+    return 0 if part is None else array.ndim if array.dtype == bool else 1
+
+
+def _require_format(label: str, value: object, format: str) -> None:
+    if isinstance(value, Quantized) and value.format == format:
+        return
+    if isinstance(value, Quantized):
+        kind, values = f"in {value.format}", 'gg.cpu.cast(it, "float32")'
+    else:
+        kind, values = f"a {type(value).__name__}", "it"
+    raise TypeError(
+        f"{label} is {kind}; expected a gg.Quantized in {format}. "
+        f'Convert it with gg.cpu.quantize({values}, "{format}")'
+    )
+
+
+def _concatenate(
+    arrays: Iterable[Quantized], /, axis: int | None = 0, out: Quantized | None = None
+) -> Quantized:
+    parts = list(arrays)
+    first = next(part for part in (*parts, out) if isinstance(part, Quantized))
+    for position, part in enumerate(parts):
+        _require_format(f"concatenate: array {position}", part, first.format)
+    if out is not None:
+        _require_format("concatenate: out", out, first.format)
+    if axis is None or not -first.ndim <= axis < first.ndim - 1 or axis == -1:
+        raise ValueError(
+            f"concatenate: axis is {axis}, but a gg.Quantized of shape {first.shape} is joined "
+            "only along an axis before its last"
+        )
+    axis %= first.ndim
+    shapes = [part.shape for part in parts]
+    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+        raise ValueError(f"concatenate: the shapes {shapes} differ outside axis {axis}")
+    joined = np.concatenate([part.data for part in parts], axis, None if out is None else out.data)
+    return Quantized(joined, first.format) if out is None else out
 
 
 def _as_bytes(data: Any) -> NDArray[np.uint8]:

@@ -19,6 +19,19 @@ namespace {
 constexpr int64_t kPieceValues = kQuantizePiece;
 constexpr int64_t kGatheredPieceValues = 32768;
 
+// Calls visit(rows, columns, done) for the rectangles that make up a range of C-order positions.
+template <class Visit>
+void for_each_rectangle(Range positions, int64_t width, const Visit& visit) {
+    for (int64_t done = 0; done < positions.count;) {
+        const int64_t position = positions.first + done;
+        const int64_t left = positions.count - done;
+        const Range columns = {position % width, std::min(width - position % width, left)};
+        const Range rows = {position / width, columns.count == width ? left / width : 1};
+        visit(rows, columns, done);
+        done += rows.count * columns.count;
+    }
+}
+
 // An array's values in C order, as aligned float32.
 class Floats {
 public:
@@ -32,15 +45,9 @@ public:
     // Where they lie, or else in `buffer`. It needs a KernelScope.
     const float* read(Range values, char* buffer) const {
         if (in_place_) return reinterpret_cast<const float*>(rows_.view().data) + values.first;
-        const int64_t width = rows_.width();
-        for (int64_t done = 0; done < values.count;) {
-            const int64_t position = values.first + done;
-            const int64_t left = values.count - done;
-            const Range columns = {position % width, std::min(width - position % width, left)};
-            const Range rows = {position / width, columns.count == width ? left / width : 1};
+        for_each_rectangle(values, rows_.width(), [&](Range rows, Range columns, int64_t done) {
             read_as_float32(rows_, rows, columns, buffer + 4 * done, 4 * columns.count);
-            done += rows.count * columns.count;
-        }
+        });
         return reinterpret_cast<const float*>(buffer);
     }
 
@@ -69,6 +76,7 @@ Fault first_fault(Caller& caller, const View& view, const Find& find) {
         const float* values = floats.read({first, count}, buffer.data());
         const int64_t place = find(values, count);
         if (place >= 0) return {first + place, values[place]};
+        if (first > 0 && caller.interrupted()) throw Interruption{};
     }
     return {};
 }
@@ -132,7 +140,7 @@ void require_usable_importance(Caller& caller, const View& importance) {
 // Returns false if a value is unfit. With no `blocks`, that is all it finds out.
 [[gnu::noinline]] bool quantize_pieces(Caller& caller, const QuantizeKernels& kernels,
                                        const View& x, gg_type format, const View& importance,
-                                       char* blocks) {
+                                       const View& blocks) {
     const bool weighted = importance.present();
     LocalView repeated(importance.data, weighted ? importance.type : GG_TYPE_F32,
                        {x.count / x.width(), x.width()}, {0, weighted ? importance.strides[0] : 0});
@@ -144,6 +152,8 @@ void require_usable_importance(Caller& caller, const View& importance) {
     const int64_t piece =
         std::min(x.count, values_of_x.is_gathered() ? kGatheredPieceValues : kPieceValues);
     const int64_t block = gg_type_block_values(format);
+    const int64_t buffer_bytes = 4 * piece * (weighted ? 2 : 1);
+    const RowArray block_rows(blocks, blocks.ndim - 1);
     std::atomic<bool> all_fit{true};
     const auto run_pieces = [&](int64_t begin, int64_t end, char* scratch) {
         char* const buffer = scratch + kQuantizeScratchBytes;
@@ -152,17 +162,24 @@ void require_usable_importance(Caller& caller, const View& importance) {
             const float* values = values_of_x.read(range, buffer);
             if (find_unfit(kernels, format, values, range.count) >= 0) {
                 all_fit = false;
-            } else if (blocks != nullptr) {
+            } else if (blocks.present()) {
                 const float* weights =
                     weighted ? weights_of_x.read(range, buffer + 4 * piece) : nullptr;
-                kernels.quantize[format](values, weights, range.count / block,
-                                         blocks + bytes_of(format, range.first), scratch);
+                const Range bytes = block_rows.elements(range);
+                char* made = blocks.dense ? blocks.data + bytes.first : buffer + buffer_bytes;
+                kernels.quantize[format](values, weights, range.count / block, made, scratch);
+                if (blocks.dense) continue;
+                for_each_rectangle(bytes, block_rows.width(),
+                                   [&](Range rows, Range columns, int64_t done) {
+                                       block_rows.write(rows, columns, made + done);
+                                   });
             }
         }
     };
-    const Schedule plan(caller, blocks ? static_cast<double>(x.count) : moving(x.bytes()));
-    plan.run(divide_up(x.count, piece), kQuantizeScratchBytes + 4 * piece * (weighted ? 2 : 1),
-             run_pieces);
+    const Schedule plan(caller,
+                        blocks.present() ? static_cast<double>(x.count) : moving(x.bytes()));
+    plan.run(divide_up(x.count, piece),
+             kQuantizeScratchBytes + buffer_bytes + bytes_of(format, piece), run_pieces);
     return all_fit;
 }
 
@@ -185,10 +202,10 @@ void quantize(Caller& caller, const View& x, gg_type format, const View& importa
     if (importance.present()) require_usable_importance(caller, importance);
     if (x.count == 0) return;
 
-    const auto pass = [&](char* blocks) {
+    const auto pass = [&](const View& blocks) {
         return quantize_pieces(caller, kernels, x, format, importance, blocks);
     };
-    if ((!checks_first || pass(nullptr)) && pass(z.data)) return;
+    if ((!checks_first || pass(View{})) && pass(z)) return;
     const Fault fault = first_fault(caller, x, [&](const float* values, int64_t count) {
         return find_unfit(kernels, format, values, count);
     });

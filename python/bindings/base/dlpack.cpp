@@ -1,65 +1,13 @@
 #include "base/dlpack.h"
 
 #include <memory>
-#include <type_traits>
 
-#include "operand.h"
+#include "dlpack_tensor.h"
 
 namespace gg {
 namespace {
 
-// The binary layout of DLPack 1.x.
-struct Tensor {
-    void* data;
-    int32_t device_type;
-    int32_t device_id;
-    int32_t ndim;
-    uint8_t type_code;
-    uint8_t type_bits;
-    uint16_t type_lanes;
-    int64_t* shape;
-    int64_t* strides;  // in elements, or null for C order
-    uint64_t byte_offset;
-};
-
-struct Legacy {
-    static constexpr const char* kName = "dltensor";
-    static constexpr const char* kUsedName = "used_dltensor";
-    Tensor tensor;
-    void* context;
-    void (*deleter)(Legacy*);
-};
-
-struct Versioned {
-    static constexpr const char* kName = "dltensor_versioned";
-    static constexpr const char* kUsedName = "used_dltensor_versioned";
-    uint32_t major;
-    uint32_t minor;
-    void* context;
-    void (*deleter)(Versioned*);
-    uint64_t flags;
-    Tensor tensor;
-};
-
-constexpr uint64_t kReadOnly = 1;
-constexpr uint64_t kCopied = 2;
-constexpr int32_t kCpu = 1;
-
-template <class Managed>
-constexpr bool kIsVersioned = std::is_same_v<Managed, Versioned>;
-
-// The destructor of a capsule that owns a tensor, unless a consumer has renamed it.
-template <class Managed>
-void delete_if_unused(PyObject* capsule) {
-    if (!PyCapsule_IsValid(capsule, Managed::kName)) return;
-    auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName));
-    PyObject* type = nullptr;
-    PyObject* value = nullptr;
-    PyObject* traceback = nullptr;
-    PyErr_Fetch(&type, &value, &traceback);  // the deleter may run Python code
-    if (managed->deleter != nullptr) managed->deleter(managed);
-    PyErr_Restore(type, value, traceback);
-}
+using namespace dlpack;
 
 template <class Managed>
 Ref consume(PyObject* capsule) {
@@ -71,32 +19,12 @@ Ref consume(PyObject* capsule) {
         writeable = (managed->flags & kReadOnly) == 0;
         copied = (managed->flags & kCopied) != 0;
     }
-    const Tensor& tensor = managed->tensor;
-    if (tensor.ndim < 0 || tensor.ndim > kMaxDims || tensor.type_lanes != 1 ||
-        tensor.type_bits == 0 || tensor.type_bits % 8 != 0) {
-        fail(PyExc_BufferError, "NumPy can't hold its elements or its %d axes", tensor.ndim);
-    }
-    npy_intp shape[kMaxDims];
-    npy_intp strides[kMaxDims];
-    const int item_size = tensor.type_bits / 8;
-    for (int i = 0; i < tensor.ndim; i++) {
-        shape[i] = tensor.shape[i];
-        strides[i] = tensor.strides ? tensor.strides[i] * item_size : 0;
-    }
-
-    static char nothing = 0;  // an empty tensor may have no address
-    char* data = tensor.data ? static_cast<char*>(tensor.data) + tensor.byte_offset : &nothing;
-    if (tensor.data == nullptr && PyArray_MultiplyList(shape, tensor.ndim) != 0) {
-        fail(PyExc_BufferError, "it has no memory");
-    }
-    Ref array(PyArray_New(&PyArray_Type, tensor.ndim, shape, NPY_VOID,
-                          tensor.strides ? strides : nullptr, data, item_size,
-                          writeable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+    const Ref array = view_of(managed->tensor, NPY_VOID, writeable);
     Ref owner(PyCapsule_New(managed, Managed::kName, delete_if_unused<Managed>));
     PyCapsule_SetName(capsule, Managed::kUsedName);
     if (PyArray_SetBaseObject(array.array(), owner.release()) < 0) throw PythonError{};
-    return Ref(
-        Py_BuildValue("OiO", array.get(), int{tensor.type_code}, copied ? Py_True : Py_False));
+    return Ref(Py_BuildValue("OiO", array.get(), int{managed->tensor.type_code},
+                             copied ? Py_True : Py_False));
 }
 
 template <class Managed>

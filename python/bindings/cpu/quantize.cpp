@@ -23,29 +23,14 @@ gg_type parse_format(PyObject* value) {
     fail(PyExc_ValueError, "quantize: format is %R; expected one of %s", value, choices.c_str());
 }
 
-// A new array of bytes, for the blocks of an array of values.
-class NewBlocks final : public Output {
-public:
-    const View& make(gg_type format, Shape values, const View* /*like*/) override {
-        OwnedShape shape(values);
-        int64_t& width = shape.dims[shape.ndim - 1];
-        width = bytes_of(format, width);
-        auto* const dims = reinterpret_cast<npy_intp*>(shape.dims);
-        allocating(PyArray_MultiplyList(dims, shape.ndim),
-                   [&] { bytes = Operand(Ref(PyArray_SimpleNew(shape.ndim, dims, NPY_UINT8))); });
-        return bytes;
-    }
-
-    Operand bytes;
-};
-
-constexpr Signature kQuantize = R"(quantize($module, x, /, format, *, importance=None)
+constexpr Signature kQuantize = R"(quantize($module, x, /, format, *, importance=None, out=None)
 --
 
 The last axis of x in one of ggml's block formats, such as "Q4_K", as a gg.Quantized.
 
 It searches for blocks of low squared error, and finds the same ones on every CPU. `importance` has
-a weight for each column, which multiplies that column's squared error.
+a weight for each column, which multiplies that column's squared error. `out` is a
+gg.Quantized of this format and of x's shape, or a slice of one.
 
 >>> q = gg.cpu.quantize(np.arange(-8, 8, 0.5, np.float32), "Q5_0")
 >>> q, q.nbytes, gg.cpu.cast(q, "float32")[:3].tolist()
@@ -54,12 +39,13 @@ a weight for each column, which multiplies that column's squared error.
 
 Ref quantize(const Call& call) {
     const gg_type format = parse_format(call[1]);
-    const Operand x = input(call, "x", call[0]);
-    const Operand importance = input(call, "importance", call.optional(2));
-    NewBlocks blocks;
+    Operand x = input(call, "x", call[0]);
+    Operand importance = input(call, "importance", call.optional(2));
+    Result result(call, call.optional(3), {}, {&x, &importance});
+    const bool checks_first = call.optional(3) != nullptr;  // an error leaves `out` untouched
     int64_t refused = 0;
-    run(call.function, operators->quantize, x, format, importance, false, refused, blocks);
-    return call_intake("Quantized", "Os", blocks.bytes.array.get(), gg_type_name(format));
+    run(call.function, operators->quantize, x, format, importance, checks_first, refused, result);
+    return result.finish();
 }
 
 const Part kPart([](PyObject* module) { define<kQuantize, quantize>(module); });
