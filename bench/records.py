@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import gg.cpu
 from bench.libraries import LIBRARIES
 from gg._machine import cpu_model, cpu_name, package_version
-from gg._thread_count import default_thread_count, usable_cpus
+from gg._thread_count import default_thread_count, usable_cores
 from gg._timing import Spread
 
 Document = dict[str, Any]
@@ -92,7 +92,7 @@ def rounded(value: float) -> float:
 
 def cores() -> int:
     """What affinity and the cgroup quota allow, whatever the environment asks for."""
-    return default_thread_count({}, usable_cpus())
+    return default_thread_count({}, usable_cores())
 
 
 def this_machine() -> dict[str, Any]:

@@ -10,12 +10,13 @@ file(GLOB array_sources CONFIGURE_DEPENDS src/array/*.cpp)
 add_library(gg_array OBJECT ${array_sources})
 target_link_libraries(gg_array PUBLIC gg_interface)
 
-add_library(gg_runtime STATIC src/runtime/cache.cpp src/runtime/thread_pool.cpp)
+add_library(gg_runtime STATIC src/runtime/cache.cpp src/runtime/schedule.cpp
+  src/runtime/seats.cpp src/runtime/thread_pool.cpp)
 target_include_directories(gg_runtime PUBLIC src ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gg_runtime PUBLIC gg_interface Threads::Threads)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/dispatch/*.cpp src/ops/*.cpp)
-add_library(gg_cpu ${sources} src/kernels/elementwise/gelu_table.cpp src/runtime/schedule.cpp
+add_library(gg_cpu ${sources} src/kernels/elementwise/gelu_table.cpp
   src/runtime/panel_memory.cpp
   $<TARGET_OBJECTS:gg_array> $<TARGET_OBJECTS:gg_runtime>)
 add_library(gg::cpu ALIAS gg_cpu)

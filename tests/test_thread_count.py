@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gg import cpu
-from gg._thread_count import default_thread_count
+from gg._thread_count import default_thread_count, usable_cores
 from processes import linux_only, run_python
 
 PRINT_COUNT = "import gg.cpu; print(gg.cpu.num_threads())"
@@ -84,6 +84,25 @@ def test_the_quota_of_a_version_1_cgroup(tmp_path, mount, quota, expected):
 
 def test_a_variable_overrides_the_quota(tmp_path):
     assert count(tmp_path, cgroup_v2(top="100000 100000"), OMP_NUM_THREADS="6") == 6
+
+
+@pytest.mark.parametrize(
+    ("siblings", "allowed", "expected"),
+    [
+        (["0,2", "1,3", "0,2", "1,3"], {0, 1, 2, 3}, 2),
+        (["0,2", "1,3", "0,2", "1,3"], {0, 1}, 2),
+        (["0,2", "1,3", "0,2", "1,3"], {1, 3}, 1),
+        (["0-1", "0-1", "2", "3"], {0, 1, 2, 3}, 3),
+        ([], {0, 1, 2, 3}, 4),
+    ],
+)
+def test_a_core_counts_once(tmp_path, monkeypatch, siblings, allowed, expected):
+    for number, text in enumerate(siblings):
+        folder = tmp_path / f"sys/devices/system/cpu/cpu{number}/topology"
+        folder.mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(text + "\n")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: allowed, raising=False)
+    assert usable_cores(str(tmp_path)) == expected
 
 
 def test_the_variables_set_the_start_value():

@@ -67,20 +67,21 @@ Ref call_intake(const char* function, const char* format, Values... values) {
 class Gil {
 public:
     Gil() = default;
-    ~Gil() {
-        if (state_ != nullptr) take_back();
-    }
+    ~Gil() { acquire(); }
     Gil(const Gil&) = delete;
     Gil& operator=(const Gil&) = delete;
 
     void release() {
         if (state_ == nullptr) state_ = PyEval_SaveThread();
     }
+    void acquire() {
+        if (state_ != nullptr) take_back();
+    }
 
 private:
     [[gnu::noinline]] void take_back() {
         try {
-            PyEval_RestoreThread(state_);
+            PyEval_RestoreThread(std::exchange(state_, nullptr));
         } catch (...) {
             // At exit, Python before 3.14 ends a daemon thread here by unwinding it, which would
             // drop our references without the GIL. So it waits for the end, as later versions do.

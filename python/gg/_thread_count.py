@@ -25,8 +25,21 @@ def usable_cpus() -> int:
     return os.cpu_count() or 1
 
 
+def usable_cores(root: str = "/") -> int:
+    """The physical cores among the usable CPUs. A core's second thread adds no speed."""
+    if not hasattr(os, "sched_getaffinity"):
+        return usable_cpus()
+    folder = os.path.join(root, "sys/devices/system/cpu")
+    return len(
+        {
+            _read(folder, f"cpu{cpu}/topology/thread_siblings_list") or cpu
+            for cpu in os.sched_getaffinity(0)
+        }
+    )
+
+
 def default_thread_count(environ: Mapping[str, str], cpus: int, root: str = "/") -> int:
-    """GG_NUM_THREADS, else OpenMP's variables, else the CPUs that cgroups under `root` allow."""
+    """GG_NUM_THREADS, else OpenMP's variables, else the cores that cgroups under `root` allow."""
     if ours := environ.get("GG_NUM_THREADS"):
         if not 1 <= _positive(ours) <= MAX_THREADS:
             raise ValueError(f"GG_NUM_THREADS is {ours!a}; {_EXPECTED}")

@@ -7,17 +7,27 @@ namespace gg {
 
 constexpr int kMaxThreads = 1024;
 
+class Executor;
+
+// Thrown out of an operator whose caller has been interrupted.
+struct Interruption {};
+
 class Caller {
 public:
-    explicit Caller(int most_threads) : threads(most_threads) {}
+    explicit Caller(int most_threads, Executor* lent = nullptr)
+        : threads(most_threads), executor(lent) {}
     Caller(const Caller&) = delete;
     Caller& operator=(const Caller&) = delete;
 
     // Python lets go of the GIL here. It may be called again.
     virtual void before_long_work() {}
+    // Whether to give up, as after Ctrl-C. Any thread may ask during long work, every few
+    // microseconds at most. Once true, it stays so.
+    virtual bool interrupted() { return false; }
 
     int threads;
-    std::string error;  // after a failure: the argument, the cause and the way out
+    Executor* executor;  // null for the pool
+    std::string error;   // after a failure: the argument, the cause and the way out
 
 protected:
     ~Caller() = default;

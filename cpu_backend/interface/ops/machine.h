@@ -18,4 +18,7 @@ void describe_machine(Caller& caller, Machine& machine);
 // Fails if GG_DISABLE_FEATURES names something unknown.
 void check_feature_setting(Caller& caller);
 
+// Frees the scratch that is kept for the next call.
+void release_scratch(Caller& caller);
+
 }  // namespace gg::ops

@@ -25,7 +25,7 @@
     X(softmax) X(normalize) \
     X(attention) X(rope) X(gated) \
     X(reduce) X(top_k) X(search) \
-    X(describe_machine) X(check_feature_setting)
+    X(describe_machine) X(check_feature_setting) X(release_scratch)
 // clang-format on
 
 namespace gg {

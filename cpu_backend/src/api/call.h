@@ -7,8 +7,10 @@
 
 namespace gg {
 
-// What gg_cpu_set_threads last said on this thread.
-int threads_of_c_caller();
+// With what gg_cpu_set_threads last said on this thread.
+struct CCaller final : Caller {
+    CCaller();
+};
 
 // The caller's output. It also refuses what only C can get wrong, once the operator's own checks
 // have passed.
@@ -46,9 +48,7 @@ inline double widened(float option) {
 
 template <auto kOperator, class... Arguments>
 gg_status call(Arguments&&... arguments) {
-    struct CCaller final : Caller {
-        CCaller() : Caller(threads_of_c_caller()) {}
-    } caller;
+    CCaller caller;
     return guarded<kOperator, Arguments&...>(caller, arguments...);
 }
 

@@ -85,6 +85,7 @@ char* attend_span(const Attention& job, const AttentionLayout& layout, int64_t f
         Tile(job, layout, first_key + tile * kTileKeys, result).attend();
         top += layout.partial_bytes;
         for (int64_t done = tile + 1; done % 2 == 0; done /= 2) merge_last_two();
+        if ((tile + 1) * kTileKeys % kKeysPerQuestion == 0 && job.interrupted(job.caller)) break;
     }
     while (top > bottom + layout.partial_bytes) merge_last_two();
     return bottom;

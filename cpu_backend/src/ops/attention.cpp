@@ -148,8 +148,13 @@ void run(Caller& caller, const Attention& whole, const Axes<5>& key_heads) {
     plan.threads = static_cast<int>(std::clamp<int64_t>(kScratchPerCall / bytes, 1, plan.threads));
     const int64_t parts = tasks.parts();
     if (parts <= 1) {
-        return plan.run(tasks.count(), bytes, [&](int64_t begin, int64_t end, char* scratch) {
-            for (int64_t task = begin; task < end; task++) kernels.attend(tasks.at(task, scratch));
+        // Tasks are dealt out in turn, so that each thread's range holds long and short ones.
+        const int64_t each = divide_up(tasks.count(), plan.threads);
+        return plan.run(each * plan.threads, bytes, [&](int64_t begin, int64_t end, char* scratch) {
+            for (int64_t unit = begin; unit < end; unit++) {
+                const int64_t task = unit % each * plan.threads + unit / each;
+                if (task < tasks.count()) kernels.attend(tasks.at(task, scratch));
+            }
         });
     }
     const int64_t task_bytes = parts * tasks.layout.partial_bytes;
@@ -194,6 +199,8 @@ void attention(Caller& caller, const View& q, const View& k, const View& v, cons
     whole.out = head_group(out);
     whole.k = matrix(k);
     whole.v = matrix(v);
+    whole.interrupted = [](void* asked) { return static_cast<Caller*>(asked)->interrupted(); };
+    whole.caller = &caller;
     whole.q_type = q.type;
     whole.kv_type = k.type;
     whole.heads = length(q, 3) / length(k, 3);

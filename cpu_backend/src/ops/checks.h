@@ -40,6 +40,8 @@ gg_status guarded(Caller& caller, Parameters... arguments) {
         return refusal.status;
     } catch (const std::bad_alloc&) {
         return GG_ERROR_MEMORY;
+    } catch (const Interruption&) {
+        return GG_ERROR_ARGUMENT;  // the caller knows better
     }
 }
 

@@ -5,6 +5,7 @@
 #include "kernels/elementwise/table.h"
 #include "ops/checks.h"
 #include "runtime/cache.h"
+#include "runtime/seats.h"
 
 namespace gg::ops {
 
@@ -20,5 +21,7 @@ void describe_machine(Caller& /*caller*/, Machine& machine) {
 void check_feature_setting(Caller& /*caller*/) {
     if (const char* error = bad_feature_setting()) refuse(GG_ERROR_ARGUMENT, error);
 }
+
+void release_scratch(Caller& /*caller*/) { Seats::release_kept(); }
 
 }  // namespace gg::ops

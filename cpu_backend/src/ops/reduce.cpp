@@ -35,8 +35,9 @@ void lead_with_a_long_axis(Axes<kArrays>& axes) {
 // cut into slices, whose totals are joined in order afterwards.
 class Reducer {
 public:
-    Reducer(Reduction reduction, const View& x, uint64_t axes, bool keep_axes, const View& z)
-        : reduction_(reduction), x_(x), z_(z), x_data_(x.data), z_data_(z.data) {
+    Reducer(Caller& caller, Reduction reduction, const View& x, uint64_t axes, bool keep_axes,
+            const View& z)
+        : caller_(caller), reduction_(reduction), x_(x), z_(z), x_data_(x.data), z_data_(z.data) {
         collect_axes(axes, keep_axes);
         const auto& outputs = kept_[0];
         const auto& inputs = reduced_[0];
@@ -62,10 +63,10 @@ public:
         kernel_ = (along_ ? folds.along : folds.across)[x.type];
     }
 
-    void run(Caller& caller) const {
+    void run() const {
         const double each = buffered_ ? 0.3 : 0.04;
         const Schedule plan(
-            caller, each * static_cast<double>(x_.count) + 2 * static_cast<double>(z_.count));
+            caller_, each * static_cast<double>(x_.count) + 2 * static_cast<double>(z_.count));
         const ScratchMemory shared(slices_ > 1 ? tiles_ * slices_ * row_bytes() : 0);
         const auto totals_of = [&](int64_t unit, char* scratch) {
             return slices_ > 1 ? reinterpret_cast<double*>(shared.data() + unit * row_bytes())
@@ -81,7 +82,7 @@ public:
             }
         });
         if (slices_ == 1) return;
-        Schedule(caller, 0).run(tiles_, scratch_bytes(), [&](int64_t, int64_t, char* scratch) {
+        Schedule(caller_, 0).run(tiles_, scratch_bytes(), [&](int64_t, int64_t, char* scratch) {
             for (int64_t index = 0; index < tiles_; index++) {
                 const Tile tile = tile_at(index);
                 double* totals = totals_of(index * slices_, scratch);
@@ -147,7 +148,12 @@ private:
 
     void fold(Tile tile, Range positions, float factor, double* totals, Space space) const {
         std::fill_n(totals, tile.width, is_extreme(reduction_) ? double{INT32_MIN} : 0);
+        int64_t unwatched = 0;
         for (int64_t at = positions.first, count = 0; at < positions.end(); at += count) {
+            if ((unwatched += count * tile.width) > kTileElements * kShortAxis) {
+                if (caller_.interrupted()) return;
+                unwatched = 0;
+            }
             count = std::min(positions.end() - at, reduced_.run_from(at));
             if (buffered_) count = std::min(count, kBufferedElements / tile.width);
             Patch patch = {tile.x + reduced_.offsets(at)[0], kept_[0].strides[kX],
@@ -210,6 +216,7 @@ private:
                    z_.item_size, z_.swapped);
     }
 
+    Caller& caller_;
     Reduction reduction_;
     const View& x_;
     const View& z_;
@@ -244,7 +251,7 @@ void reduce(Caller& caller, Reduction reduction, const View& x, uint64_t axes, b
         }
     }
     const View& z = output.make(reduced_type(reduction, x.type), shape);
-    if (z.count > 0) Reducer(reduction, x, axes, keep_axes, z).run(caller);
+    if (z.count > 0) Reducer(caller, reduction, x, axes, keep_axes, z).run();
 }
 
 }  // namespace gg::ops

@@ -11,14 +11,18 @@ constexpr double moving(int64_t bytes) { return static_cast<double>(bytes) / 64;
 
 class Schedule {
 public:
+    using Body = Callback<int64_t, int64_t, char*>;
+
     // `nanoseconds` is a rough time on one core. `streamable_bytes` is all the memory that the call
     // touches, or 0 if it works in place.
     Schedule(Caller& caller, double nanoseconds, int64_t streamable_bytes = 0);
 
     // Covers [0, units) with calls of body(begin, end, scratch), in order if there is one thread.
-    // Each thread has its own scratch, aligned to a cache line. The body may run kernels, and must
-    // not throw.
-    void run(int64_t units, int64_t scratch_bytes, Callback<int64_t, int64_t, char*> body) const;
+    // Thread w starts on the w-th contiguous range, and then helps the others from the ends of
+    // theirs. Each has its own scratch, aligned to a cache line. The body may run kernels, and must
+    // not throw. If the caller is interrupted, this leaves units out and throws; a unit that may
+    // take over 50 ms asks the caller itself.
+    void run(int64_t units, int64_t scratch_bytes, Body body) const;
 
     // The same for a Walk or for RowPieces.
     template <class Work, class Function>
@@ -34,6 +38,7 @@ public:
 
 private:
     Caller& caller_;
+    double nanoseconds_;
 };
 
 }  // namespace gg

@@ -1,12 +1,14 @@
 #include "runtime/thread_pool.h"
 
-#include <algorithm>
+#include <array>
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
-#include <new>
 #include <thread>
+
+#include "array/rows.h"
+#include "ops/caller.h"
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -15,105 +17,157 @@
 namespace gg {
 namespace {
 
-void relax() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
+using Clock = std::chrono::steady_clock;
 
-// Returns whether `ready` came true in time.
+constexpr int kSlots = 16;  // further callers at one time work alone
+constexpr int kNoSlot = -1;
+constexpr int kWokenByEach = 2;
+
+// Returns whether `ready` came true within a few microseconds. If not, it has offered the core to
+// any thread that waits for one, which may be the one that we wait for.
 template <class Ready>
-bool spin_until(Ready ready) {
-    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-    do {
-        for (int i = 0; i < 32; i++) {
-            if (ready()) return true;
-            relax();
-        }
-    } while (std::chrono::steady_clock::now() < deadline);
+bool spin_or_yield(const Ready& ready) {
+    for (int i = 0; i < 64; i++) {
+        if (ready()) return true;
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("yield");
+#endif
+    }
+    std::this_thread::yield();
     return false;
 }
 
-// A job offers seats, and a worker that takes one shares the tasks. The caller withdraws the free
-// seats when it runs out of tasks, so it never waits for a worker that is slow to wake.
-class Pool {
-public:
-    // Returns false, having done nothing, if another caller has the pool.
-    bool try_run(int threads, int64_t count, TaskFunction function, const void* context) {
-        if (busy_.exchange(true)) return false;
-        const int seats = start_workers(threads - 1);
-        function_ = function;
-        context_ = context;
-        count_ = count;
-        next_task_ = 0;
-        finished_ = 0;
-        free_seats_ = seats;
-        wake(seats);
+// The workers from `first` up to `end` are invited to a job.
+struct alignas(4) Offer {
+    int16_t first;
+    int16_t end;
 
-        work(0);
-        const int taken = seats - free_seats_.exchange(0);
-        const auto all_finished = [&] { return finished_ == taken; };
-        while (!spin_until(all_finished)) std::this_thread::yield();
-        busy_ = false;
-        return true;
+    bool invites(int worker) const { return first <= worker && worker < end; }
+    bool operator==(Offer other) const { return first == other.first && end == other.end; }
+};
+constexpr Offer kFree = {0, 0};
+constexpr Offer kClosed = {1, 1};  // its caller still waits for those who came
+
+// A caller posts an offer in a slot, and closes it once no task is left to start. It then waits
+// only for the workers who came, and so never for one that is slow to wake. Idle workers poll one
+// line that nobody writes between calls, and each writes only a line of its own.
+class Pool final : public Executor {
+public:
+    void run(int workers, Job& job) override {
+        const Offer offer = offer_for(workers - 1);
+        const int slot = take_slot();
+        if (slot != kNoSlot) {
+            jobs_[slot] = &job;
+            offers_[slot] = offer;
+            wake_some(offer);
+        }
+        while (job.step(0)) continue;
+        if (slot == kNoSlot) return;
+        offers_[slot] = kClosed;
+        for (int i = offer.first; i < offer.end; i++) {
+            while (!spin_or_yield([&] { return workers_[i]->slot != slot; })) continue;
+        }
+        offers_[slot] = kFree;
     }
 
 private:
-    // Returns how many of them there are, which is fewer if the system refuses a thread.
-    int start_workers(int wanted) {
+    struct alignas(kCacheLine) Worker {
+        std::atomic<int> slot{kNoSlot};  // while this names a slot, its job stays alive
+        std::mutex mutex;
+        std::condition_variable woken;
+    };
+
+    int take_slot() {
+        for (int slot = 0; slot < kSlots; slot++) {
+            Offer expected = kFree;
+            if (offers_[slot].compare_exchange_strong(expected, kClosed)) return slot;
+        }
+        return kNoSlot;
+    }
+
+    // A lone caller always gets the first workers. Others get idle ones as far as there are any.
+    Offer offer_for(int helpers) {
+        if (started_ < helpers) start_workers(helpers);
+        const int size = started_;
+        int end = 0;
+        for (const std::atomic<Offer>& other : offers_) {
+            if (const Offer open = other; open.first < open.end) end = std::max<int>(end, open.end);
+        }
+        end = std::min(end + helpers, size);
+        return {static_cast<int16_t>(std::max(end - helpers, 0)), static_cast<int16_t>(end)};
+    }
+
+    void start_workers(int wanted) {
+        const std::lock_guard<std::mutex> lock(starting_);
         try {
-            for (; workers_ < wanted; workers_++) std::thread([this] { serve(); }).detach();
-        } catch (const std::exception&) {
-            return workers_;
-        }
-        return wanted;
-    }
-
-    void wake(int seats) {
-        const int asleep = sleepers_;
-        const int needed = std::min(asleep, seats - (workers_ - asleep));
-        if (needed <= 0) return;
-        // Waits out a worker that has counted itself but isn't asleep yet.
-        std::unique_lock<std::mutex>(mutex_).unlock();
-        for (int i = 0; i < needed; i++) work_offered_.notify_one();
-    }
-
-    void work(int worker) {
-        for (int64_t task = next_task_++; task < count_; task = next_task_++) {
-            function_(context_, task, worker);
+            for (int index = started_; index < wanted; index = ++started_) {
+                workers_[index] = std::make_unique<Worker>();
+                std::thread([this, index] { serve(index); }).detach();
+            }
+        } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
         }
     }
 
-    [[noreturn]] void serve() {
-        const auto offered = [&] { return free_seats_ > 0; };
+    // Everyone who joins a job does this, so the number awake doubles at each turn.
+    void wake_some(Offer offer) {
+        for (int i = offer.first, woken = 0; i < offer.end && woken < kWokenByEach; i++) {
+            if (!asleep_[i] || !asleep_[i].exchange(false)) continue;
+            // Waits out a worker that has seen its flag but isn't asleep yet.
+            std::unique_lock<std::mutex>(workers_[i]->mutex).unlock();
+            workers_[i]->woken.notify_one();
+            woken++;
+        }
+    }
+
+    // Workers who have several invitations are dealt out among them.
+    int choose_slot(int index) const {
+        std::array<int8_t, kSlots> inviting;
+        int count = 0;
+        for (int8_t slot = 0; slot < kSlots; slot++) {
+            if (offers_[slot].load().invites(index)) inviting[count++] = slot;
+        }
+        return count == 0 ? kNoSlot : inviting[index % count];
+    }
+
+    int wait_for_slot(int index) {
+        int slot = kNoSlot;
+        const auto invited = [&] { return (slot = choose_slot(index)) != kNoSlot; };
         for (;;) {
-            if (!spin_until(offered)) {
-                std::unique_lock<std::mutex> lock(mutex_);
-                sleepers_++;
-                if (!offered()) work_offered_.wait(lock);
-                sleepers_--;
+            const auto deadline = Clock::now() + kSpinTime;
+            while (Clock::now() < deadline) {
+                if (spin_or_yield(invited)) return slot;
             }
-            int seat = free_seats_;
-            if (seat > 0 && free_seats_.compare_exchange_strong(seat, seat - 1)) {
-                work(seat);
-                finished_++;
-            }
+            std::unique_lock<std::mutex> lock(workers_[index]->mutex);
+            asleep_[index] = true;
+            if (invited()) asleep_[index] = false;
+            workers_[index]->woken.wait(lock, [&] { return !asleep_[index]; });
         }
     }
 
-    std::atomic<bool> busy_{false};
-    int workers_ = 0;
-    TaskFunction function_ = nullptr;
-    const void* context_ = nullptr;
-    int64_t count_ = 0;
-    std::atomic<int64_t> next_task_{0};
-    std::atomic<int> free_seats_{0};
-    std::atomic<int> finished_{0};
-    std::atomic<int> sleepers_{0};
-    std::mutex mutex_;
-    std::condition_variable work_offered_;
+    [[noreturn]] void serve(int index) {
+        Worker& self = *workers_[index];
+        for (;; self.slot = kNoSlot) {
+            const int slot = wait_for_slot(index);
+            self.slot = slot;
+            const Offer offer = offers_[slot];
+            if (!offer.invites(index)) continue;
+            wake_some(offer);
+            bool more = true;
+            while (more && choose_slot(index) == slot) {
+                more = jobs_[slot]->step(index - offer.first + 1);
+            }
+            if (!more && offers_[slot].load() == offer) offers_[slot] = kClosed;
+        }
+    }
+
+    alignas(kCacheLine) std::array<std::atomic<Offer>, kSlots> offers_ = {};
+    std::array<Job*, kSlots> jobs_ = {};
+    std::array<std::atomic<bool>, kMaxThreads> asleep_ = {};
+    std::array<std::unique_ptr<Worker>, kMaxThreads> workers_;
+    std::atomic<int> started_{0};
+    std::mutex starting_;
 };
 
 // Never destroyed, since workers may outlive main. A forked child has none of them, and starts
@@ -131,10 +185,6 @@ Pool* const pool = start_pool();
 
 }  // namespace
 
-void run_tasks(int threads, int64_t count, TaskFunction function, const void* context) {
-    const auto useful = static_cast<int>(std::min<int64_t>(threads, count));
-    if (useful > 1 && pool->try_run(useful, count, function, context)) return;
-    for (int64_t task = 0; task < count; task++) function(context, task, 0);
-}
+Executor& thread_pool() { return *pool; }
 
 }  // namespace gg

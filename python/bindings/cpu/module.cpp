@@ -40,6 +40,11 @@ py::list features() {
     return names;
 }
 
+void release_memory() {
+    release_kept_memory();
+    run("release_memory", operators->release_scratch);
+}
+
 py::module_ thread_rules() { return py::module_::import("gg._thread_count"); }
 
 // An error here becomes an ImportError.
@@ -53,7 +58,7 @@ void apply_environment() {
     try {
         const py::object isa = environment.attr("get")("GG_ISA");
         if (py::bool_(isa)) choose_isa("GG_ISA", isa);
-        const py::object cpus = thread_rules().attr("usable_cpus")();
+        const py::object cpus = thread_rules().attr("usable_cores")();
         thread_count = thread_rules().attr("default_thread_count")(environment, cpus).cast<int>();
     } catch (const py::error_already_set& error) {
         if (!error.matches(PyExc_ValueError)) throw;
@@ -116,14 +121,13 @@ Let large calls use up to n threads. GG_NUM_THREADS sets the start value. Result
 
 >>> gg.cpu.set_num_threads(gg.cpu.num_threads())
 )");
-    module.def("release_memory", release_kept_memory, R"(release_memory()
+    module.def("release_memory", release_memory, R"(release_memory()
 --
 
-Give back the memory of freed results, of which up to 240 MiB is kept for reuse.
+Give back what is kept for reuse: up to 240 MiB of freed results, and 1 MiB of scratch a thread.
 
 >>> gg.cpu.release_memory()
 )");
-    module.def("_work_alone", [] { works_alone = true; }, "_work_alone()\n--\n\n");
     module.def("_kept_bytes", kept_bytes, "_kept_bytes()\n--\n\n");
     module.def(
         "_last_cache_bytes", [] { return machine().last_cache_bytes; },

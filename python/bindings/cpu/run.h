@@ -1,6 +1,7 @@
 // Runs one of the backend's operators for Python, and raises what it refuses.
 #pragma once
 
+#include "cpu/python_caller.h"
 #include "operand.h"
 #include "ops/operators.h"
 
@@ -11,27 +12,16 @@
 
 namespace gg {
 
-// Both are set when the module starts, and guarded by the GIL.
+// It is set when the module starts.
 inline const Operators* operators = nullptr;
-inline int thread_count = 1;
-// For gg's own Python threads, which already take one core each.
-inline thread_local bool works_alone = false;
 
 [[noreturn]] void raise_refusal(const char* function, gg_status status, const std::string& message);
 
 template <class... Parameters, class... Arguments>
 void run(const char* function, Entry<Parameters...> entry, Arguments&&... arguments) {
-    struct PythonCaller final : Caller {
-        PythonCaller() : Caller(works_alone ? 1 : thread_count) {}
-        void before_long_work() override { gil->release(); }
-        Gil* gil = nullptr;
-    } caller;
-    gg_status status = GG_OK;
-    {
-        Gil gil;
-        caller.gil = &gil;
-        status = entry(caller, arguments...);
-    }
+    PythonCaller caller;
+    const gg_status status = entry(caller, arguments...);
+    caller.finish();
     if (status != GG_OK) raise_refusal(function, status, caller.error);
 }
 

@@ -15,6 +15,7 @@ constexpr int64_t kPaddedColumns = 32;
 // An extra cache line spreads a column over the cache's sets.
 constexpr int64_t kScoreStride = 4 * kTileKeys + 64;
 constexpr int64_t kMostGroupRows = 6;
+constexpr int64_t kKeysPerQuestion = 8 * kTileKeys;
 
 struct Matrix {
     const char* data;
@@ -46,6 +47,9 @@ struct Attention {
     float scale;
     int64_t first_row, rows;
     char* scratch;  // AttentionLayout's bytes, aligned to 64
+    // Asked after each kKeysPerQuestion keys. If true, the rest are left out.
+    bool (*interrupted)(void* caller);
+    void* caller;
 };
 
 // What is known of a row within the tile at hand.

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kPiece = 4096;
 constexpr int64_t kPieceBytes = kPiece * sizeof(float);
+constexpr int64_t kWatchedValues = 64 * kPiece;  // between looks for an interruption
 
 // How many groups floor_of deals a row out to, or 0 if that doesn't pay.
 int64_t groups_for(const RowArray& x, int64_t k) {
@@ -44,11 +45,13 @@ float floor_of(const RowArray& x, int64_t row, int64_t k, int64_t groups, char* 
     return reached == -INFINITY ? NAN : std::nextafter(reached, -INFINITY);
 }
 
-void sift_row(const RowArray& x, int64_t row, float floor, Shortlist& best, char* buffer) {
+void sift_row(Caller& caller, const RowArray& x, int64_t row, float floor, Shortlist& best,
+              char* buffer) {
     const bool in_place = x.view().type == GG_TYPE_F32 && x.has_dense_rows() &&
                           reinterpret_cast<uintptr_t>(x.row(row)) % alignof(float) == 0;
     const SieveKernel next = active_kernels().search.by_product;
     for (int64_t first = 0; first < x.width(); first += kPiece) {
+        if (first % kWatchedValues == kWatchedValues - kPiece && caller.interrupted()) return;
         const Range piece = {first, std::min(kPiece, x.width() - first)};
         if (!in_place) read_as_float32(x, {row, 1}, piece, buffer, kPieceBytes);
         const auto* scores = in_place ? reinterpret_cast<const float*>(x.row(row)) + first
@@ -93,7 +96,7 @@ void top_k(Caller& caller, const View& x, int64_t k, Output& values, Output& ind
         for (int64_t row = begin; row < end; row++) {
             Shortlist best(scratch, k, x.width());
             const float floor = floor_of(rows, row, k, groups, scratch + list_bytes);
-            sift_row(rows, row, floor, best, scratch + list_bytes);
+            sift_row(caller, rows, row, floor, best, scratch + list_bytes);
             best.sort();
             write_row(best, x, rows.row(row), value_rows.row(row), index_rows.row(row));
         }
