@@ -15,9 +15,10 @@ from gg.checkpoint._common.messages import FormatError
 from gg.checkpoint._formats import gguf, gguf_writer, json_text, safetensors
 from gg.checkpoint._formats.header import Header, TensorEntry
 from gg.checkpoint._models import importance
+from gg.checkpoint._models.config import read_config
+from gg.checkpoint._models.folder import ModelFolder
 from gg.checkpoint._models.model import Model
 from gg.checkpoint._models.settings import Settings
-from gg.checkpoint._models.tokenizer import tokenizer_metadata
 from gg.checkpoint._read.files import TensorFile
 from gg.checkpoint._read.shards import Weights
 from gg.checkpoint._sources import schemes
@@ -40,7 +41,7 @@ def _accepts(parse):
             message = str(error)
         except ValueError as error:  # a FormatError that has been given its file
             message = str(error)
-            if not message.startswith("fuzzed: "):
+            if not message.startswith("fuzzed"):
                 raise
         else:
             return True
@@ -64,13 +65,33 @@ def _check_importance(data):
 
 @_accepts
 def _check_config(data):
-    _assert_writable(Model(Path("config.json"), json_text.parse_object(data, "it")).metadata)
+    _assert_writable(read_config(json_text.parse_object(data, "it")).metadata)
+
+
+class _FolderInMemory(ModelFolder):
+    """`files` has the value of each JSON file, by its path."""
+
+    def __init__(self, files):
+        self.path, self.warnings, self._files = Path("fuzzed"), [], files
+        self.config_path = self.path / "config.json"
+        self.config = folders.configuration(vocab_size=8, pad_token_id=[1, 2])
+
+    def find(self, name, within=None):
+        path = (within or self.path) / name
+        return path if self._key(path) in self._files and name.endswith(".json") else None
+
+    def json(self, path):
+        return self._files[self._key(path)]
+
+    def _key(self, path):
+        return path.relative_to(self.path).as_posix()
 
 
 @_accepts
-def _check_tokenizer(data):
-    files = Settings(json_text.parse_object(data, "it"))
-    metadata = tokenizer_metadata(*map(files.part, ("tokenizer", "options", "config")), 8, [])
+def _check_folder(data):
+    folder = _FolderInMemory(json_text.parse_object(data, "it"))
+    metadata = Model(folder).metadata()
+    assert all(warning.isprintable() for warning in folder.warnings)
     assert len(set(metadata["tokenizer.ggml.tokens"])) == 8
     assert all(0 <= number < 8 for key, number in metadata.items() if key.endswith("_id"))
     _assert_writable(metadata)
@@ -112,13 +133,22 @@ _TOKENIZER = folders.tokenizer() | {
     "post_processor": folders.adding(("<|s|>", 3), ("a", 0)),
     "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"], "b a"]},
 }
-_OTHER_FILES = {
-    "options": {
+_CHAT_FILES = {
+    "tokenizer_config.json": {
         "eos_token": {"content": "b"},
         "add_bos_token": True,
-        "added_tokens_decoder": {"4": {"content": "<t>", "rstrip": True}},
+        "added_tokens_decoder": {"4": {"content": "<t>", "rstrip": False}},
+        "chat_template": [{"name": "default", "template": "{{ eos_token }}"}],
     },
-    "config": {"pad_token_id": [1, 2]},
+    "generation_config.json": {"eos_token_id": [1, 4], "top_k": 5, "stop_strings": ["<t>"]},
+}
+_EMBEDDER_FILES = {
+    "added_tokens.json": {"<t>": 4},
+    "special_tokens_map.json": {"pad_token": "<p>", "extra_special_tokens": ["<x>"]},
+    "modules.json": folders.modules("Transformer", "Pooling"),
+    "1_Pooling/config.json": {"pooling_mode": ["mean"], "include_prompt": True},
+    "sentence_bert_config.json": {"model_args": {}, "modality_config": {"message": {"a": 1}}},
+    "config_sentence_transformers.json": {"prompts": {"q": "Q: "}, "default_prompt_name": "q"},
 }
 _LLAMA3 = {"factor": 8.0, "low_freq_factor": 1, "high_freq_factor": 4, "rope_type": "llama3"}
 _YARN = {"type": "yarn", "factor": 4, "original_max_position_embeddings": 32, "rope_theta": 1e6}
@@ -146,11 +176,14 @@ PARSERS = {
     "tokenizer": (
         _texts(
             *(
-                {"tokenizer": _TOKENIZER | {"pre_tokenizer": steps}, **_OTHER_FILES}
-                for steps in (folders.DIGITS_THEN_GPT2, folders.split_by(folders.QWEN2_REGEX))
+                {"tokenizer.json": _TOKENIZER | {"pre_tokenizer": steps}, **others}
+                for steps, others in (
+                    (folders.DIGITS_THEN_GPT2, _CHAT_FILES),
+                    (folders.split_by(folders.QWEN2_REGEX), _EMBEDDER_FILES),
+                )
             )
         ),
-        _check_tokenizer,
+        _check_folder,
     ),
     "scales": (
         _texts(

@@ -25,6 +25,7 @@ def split_by(regex):
     return {"type": "Sequence", "pretokenizers": [split, byte_level(use_regex=False)]}
 
 
+QWEN2_SPLIT = split_by(QWEN2_REGEX)
 DIGITS_THEN_GPT2 = {
     "type": "Sequence",
     "pretokenizers": [{"type": "Digits", "individual_digits": True}, byte_level()],
@@ -74,7 +75,18 @@ def tokenizer():
 def save_tokenizer(folder, **changes):
     save_json(folder / "tokenizer.json", tokenizer() | changes)
     options = {"bos_token": "<|start|>", "eos_token": "<|end|>", "chat_template": TEMPLATE}
-    save_json(folder / "tokenizer_config.json", options)
+    save_json(folder / "tokenizer_config.json", options | {"unk_token": None, "pad_token": None})
+
+
+def modules(*classes):
+    """A modules.json of sentence-transformers."""
+    return [
+        {
+            **{"idx": number, "name": str(number), "path": f"{number}_{name}" if number else ""},
+            "type": f"sentence_transformers.models.{name}",
+        }
+        for number, name in enumerate(classes)
+    ]
 
 
 def configuration(model_type="llama", **changes):
@@ -131,7 +143,7 @@ def save_model(folder, model_type="llama", dtype=np.float32, **changes):
     }
     save(folder / "model.safetensors", tensors)
     save_json(folder / "config.json", config)
-    save_tokenizer(folder)
+    save_tokenizer(folder, **({} if model_type == "llama" else {"pre_tokenizer": QWEN2_SPLIT}))
     return tensors
 
 

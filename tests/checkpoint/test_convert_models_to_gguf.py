@@ -78,6 +78,7 @@ def test_the_metadata_and_its_types(folder, convert):
         "tokenizer.ggml.tokens": ("ARRAY/STRING", tokens),
         "tokenizer.ggml.token_type": ("ARRAY/INT32", kinds),
         "tokenizer.ggml.merges": ("ARRAY/STRING", ["Ġ t", "h e", "Ġt he"]),
+        "tokenizer.ggml.clean_spaces": ("BOOL", False),
         "tokenizer.ggml.bos_token_id": ("UINT32", START),
         "tokenizer.ggml.eos_token_id": ("UINT32", END),
         "tokenizer.ggml.add_bos_token": ("BOOL", False),
@@ -132,10 +133,10 @@ def test_tied_weights_are_written_once(folder, convert):
 
 def test_a_vocabulary_smaller_than_the_embedding_is_padded(folder, convert):
     save_model(folder, vocab_size=265)
-    edit_json(folder / "tokenizer_config.json", added_tokens_decoder={"263": {"content": "<x>"}})
+    edit_json(folder / "tokenizer_config.json", added_tokens_decoder={"262": {"content": "<x>"}})
     metadata = convert()[0]
-    assert metadata["tokenizer.ggml.tokens"][TOOL:] == ["<tool>", "[PAD262]", "<x>", "[PAD264]"]
-    assert metadata["tokenizer.ggml.token_type"][TOOL:] == [4, 5, 4, 5]
+    assert metadata["tokenizer.ggml.tokens"][TOOL:] == ["<tool>", "<x>", "[PAD263]", "[PAD264]"]
+    assert metadata["tokenizer.ggml.token_type"][TOOL:] == [4, 4, 5, 5]
     assert "2 unused tokens" in convert.warnings
 
 
@@ -156,6 +157,8 @@ def test_an_added_rope_scaling_overrides_rope_parameters(folder, convert):
     parameters = {"rope_type": "default", "rope_theta": 1e6}
     scaling = {"type": "yarn", "factor": 4, "original_max_position_embeddings": 32}
     save_model(folder, "qwen3", rope_theta=None, rope_parameters=parameters, rope_scaling=scaling)
+    assert "rope_scaling hides rope_parameters" in refusal(folder)
+    edit_json(folder / "config.json", rope_theta=1e6)
     assert {key: value for key, value in convert()[0].items() if ".rope." in key} == {
         "qwen3.rope.dimension_count": 4,
         "qwen3.rope.freq_base": 1e6,
@@ -176,6 +179,7 @@ def test_the_special_tokens(folder, convert):
         "add_eos_token": False,
         "bos_token_id": TOOL,
         "eos_token_id": 5,
+        "eot_token_id": 6,
         "unknown_token_id": END,
     }
     assert "add_bos_token follows tokenizer.json" in convert.warnings
@@ -185,7 +189,7 @@ def test_a_special_token_that_the_vocabulary_lacks(folder, convert):
     save_model(folder, eos_token_id=5)
     edit_json(folder / "tokenizer_config.json", eos_token="<|end|> ")
     assert convert()[0]["tokenizer.ggml.eos_token_id"] == 5
-    assert convert.warnings == "eos_token is ignored, since '<|end|> ' is not in the vocabulary"
+    assert convert.warnings.endswith("the model has no embeddings for them: '<|end|> '")
 
 
 def test_a_vocabulary_that_an_editor_normalised(folder, convert):
@@ -206,6 +210,8 @@ def test_the_chat_templates_three_homes(folder, convert):
         "tokenizer.chat_template.tool_use": "b",
     }
     save_json(folder / "chat_template.json", {"chat_template": "c"})
+    assert convert()[0]["tokenizer.chat_template"] == "a"
+    edit_json(folder / "tokenizer_config.json", chat_template=None)
     assert convert()[0]["tokenizer.chat_template"] == "c"
     (folder / "chat_template.jinja").write_bytes("\ufeffd\r\né".encode())
     assert convert()[0]["tokenizer.chat_template"] == "d\né"
@@ -244,14 +250,9 @@ def test_a_folder_as_users_save_it_gives_the_same_file(folder, convert, tmp_path
     [
         ({"model_type": "gemma", "architectures": ["GemmaForCausalLM"]}, "'GemmaForCausalLM'"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "ForSequenceClassification'"),
-        ({"model_type": "mistral"}, "'LlamaForCausalLM' with model_type 'mistral'"),
-        ({"hidden_act": "gelu"}, "'gelu'"),
-        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope scaling is 'dynamic'"),
+        ({"model_type": "mistral"}, "'LlamaForCausalLM' and model_type is 'mistral'"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_scaling is 'dynamic'"),
         ({"rope_parameters": {"rope_type": "longrope"}}, "'longrope'"),
-        ({"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 16}}, "beta_fast"),
-        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ({"layer_types": ["full_attention", "sliding_attention"]}, "'sliding_attention'"),
-        ({"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}, "sliding"),
     ],
 )
 def test_another_kind_of_model_is_refused_by_name_with_the_way_out(folder, changes, words):
@@ -265,18 +266,24 @@ def test_another_kind_of_model_is_refused_by_name_with_the_way_out(folder, chang
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
+        ({"hidden_act": "gelu"}, "hidden_act is 'gelu', which llama.cpp would ignore"),
+        ({"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 16}}, "beta_fast"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"layer_types": ["full_attention", "sliding_attention"]}, "'sliding_attention'"),
+        ({"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}, "sliding"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"hidden_size": "32"}, "is '32'; expected a whole number"),
         ({"rms_norm_eps": -1}, "is -1; expected a positive number"),
-        ({"num_key_value_heads": 3}, "can't share 3"),
-        ({"num_key_value_heads": 4}, "has the shape [8, 32], but config.json makes it [16, 32]"),
-        ({"num_hidden_layers": 2**30}, "needs the tensor 'model.layers.2."),
+        ({"num_key_value_heads": 3}, "no multiple of num_key_value_heads, 3"),
+        ({"num_key_value_heads": 4}, "[8, 32], but the model's settings make it [16, 32]"),
+        ({"num_hidden_layers": 2**30}, "the limit is 512"),
+        ({"num_hidden_layers": 3}, "needs the tensor 'model.layers.2."),
         ({"num_hidden_layers": 1}, "no place for 'model.layers.1."),
         ({"tie_word_embeddings": False}, "needs the tensor 'lm_head.weight'"),
-        ({"vocab_size": 2**30}, "too many tokens"),
+        ({"vocab_size": 2**30}, "the limit is 1,000,000"),
     ],
 )
-def test_a_configuration_that_is_not_the_weights_own(folder, changes, words):
+def test_a_configuration_that_is_not_llama_cpps_or_the_weights_own(folder, changes, words):
     save_model(folder, tie_word_embeddings=True)
     edit_json(folder / "config.json", **changes)
     assert words in refusal(folder)
@@ -295,9 +302,9 @@ def with_model(**changes):
         (with_model(ignore_merges=True), "with ignore_merges"),
         (with_model(merges=[["a b", "c"]]), "not a pair"),
         (with_model(vocab={"a": 0, "b": 0}), "share the id 0"),
-        (with_model(vocab={"<tool>": 0}), "'<tool>' has two ids"),
+        (with_model(vocab={"a": 1}), "'a' and '<|start|>' share the id 1"),
         (with_model(vocab={"a": 1.0}), "the id of 'a' is 1.0, not an integer"),
-        (with_model(vocab={"a": 262}), "the model has 262 embeddings"),
+        (with_model(vocab={"a": 262}), "the model's vocab_size is 262"),
         ({"pre_tokenizer": {"type": "Metaspace"}}, "'Metaspace'"),
         ({"pre_tokenizer": None}, "absent"),
         ({"pre_tokenizer": folders.byte_level(add_prefix_space=True)}, "add_prefix_space"),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gg.checkpoint._common.messages import bad_file, blame, counted, some_of
+from gg.checkpoint._common.messages import blame, counted, some_of
 from gg.checkpoint._convert import config_file
 from gg.checkpoint._convert.plan import Plan, Request, TensorFilePlan, TensorMove, retyped
 from gg.checkpoint._formats import gguf_writer
@@ -14,7 +14,7 @@ from gg.checkpoint._models import mixes
 from gg.checkpoint._models.folder import ModelFolder
 from gg.checkpoint._models.importance import Importance
 from gg.checkpoint._models.model import Model
-from gg.checkpoint._read.folders import CONFIG, find_weights
+from gg.checkpoint._read.folders import find_weights
 from gg.checkpoint._read.shards import Weights, read_weights
 from gg.checkpoint._sources.decoders import Decoded
 from gg.checkpoint._sources.schemes import COMFY_METADATA, Scheme, is_encoded
@@ -74,22 +74,16 @@ class GgufPlan(Plan):
         return tensors
 
     def _from_folder(self, weights: Weights) -> dict[str, Source]:
-        folder = ModelFolder(self.root)
-        path = folder.find(CONFIG)
-        if path is None:
-            advice = "For the tensors alone, name their file"
-            raise bad_file(self.root, f"it has no {CONFIG} to say what model it is. {advice}")
-        config = folder.json(path)
-        scheme = config_file.take_scheme(path, config, dequantize=self.request.dequantize)
-        with blame(path):
-            model = Model(path, config)
+        folder = ModelFolder(self.root, self.warnings)
+        dequantize = self.request.dequantize
+        scheme = config_file.take_scheme(folder.config_path, folder.config, dequantize=dequantize)
+        model = Model(folder)
         tensors = self._tensors(weights, scheme, self.warnings)
         if encoded := next(filter(is_encoded, tensors.values()), None):
             raise self._undecoded(encoded)
         with blame(weights.path):
-            tensors = model.arrange(tensors, self.warnings)
-        tokenizer = folder.tokenizer_metadata(model.config, model.vocabulary_size, self.warnings)
-        self._metadata = model.metadata | tokenizer
+            tensors = model.arrange(tensors)
+        self._metadata = model.metadata()
         self.sources += folder.read
         if folder.find("adapter_config.json"):
             self.warnings.append("the folder's adapter is left out. Merge it into the model first")

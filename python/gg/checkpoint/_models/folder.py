@@ -1,89 +1,65 @@
 """The files of a Hugging Face folder that go into a GGUF's metadata."""
 
 import os
-import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from gg.checkpoint._common import limits
-from gg.checkpoint._common.messages import FormatError, blame, check_limit
+from gg.checkpoint._common.messages import (
+    FormatError,
+    bad_file,
+    blame,
+    check_limit,
+    printable,
+    some_of,
+)
 from gg.checkpoint._formats import detect
-from gg.checkpoint._formats.gguf_values import TypedList, ValueType
-from gg.checkpoint._models.settings import Settings, unsupported
-from gg.checkpoint._models.tokenizer import BYTE_LEVEL_BPE, tokenizer_metadata
-from gg.checkpoint._read.files import read_json_file
-from gg.checkpoint._read.folders import named
-
-_TEMPLATE = "tokenizer.chat_template"
+from gg.checkpoint._models.settings import Settings
+from gg.checkpoint._read.files import read_json_value
+from gg.checkpoint._read.folders import CONFIG, named
 
 
 class ModelFolder:
-    """Finds its files in any letter case, and notes those that were read."""
+    """Finds its files in any letter case, and notes those that were read.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    `replaced` maps lower-case names to the paths that stand in for them, or to None for no file.
+    """
+
+    def __init__(
+        self, path: Path, warnings: list[str], replaced: Mapping[str, Path | None] | None = None
+    ) -> None:
+        self.path, self.warnings = path, warnings
         self.read: list[Path] = []
-        self._names = sorted(os.listdir(path))
+        self._names, self._replaced = sorted(os.listdir(path)), replaced or {}
+        config_path = self.find(CONFIG)
+        if config_path is None:
+            advice = "For the tensors alone, name their file"
+            raise bad_file(path, f"it has no {CONFIG} to say what model it is. {advice}")
+        self.config_path = config_path
+        self.config = dict(self.settings(config_path).values)
 
-    def find(self, name: str) -> Path | None:
+    def find(self, name: str, within: Path | None = None) -> Path | None:
+        if within is not None:
+            spelling = named(sorted(os.listdir(within)), name) if within.is_dir() else None
+            return within / spelling if spelling else None
+        if name in self._replaced:
+            return self._replaced[name]
         spelling = named(self._names, name)
         return self.path / spelling if spelling else None
 
-    def json(self, path: Path | None) -> dict[str, Any]:
-        if path is None:
-            return {}
+    def json(self, path: Path) -> Any:
         self.read.append(path)
-        return read_json_file(path, "the file", unique_keys=False)
+        return read_json_value(path, "the file")
 
-    def tokenizer_metadata(
-        self, config: Settings, size: int, warnings: list[str]
-    ) -> dict[str, Any]:
-        path = self.find("tokenizer.json")
+    def settings(self, path: Path | None) -> Settings:
+        """Without a file, there are none."""
         if path is None:
-            with blame(self.path):
-                raise self._why_no_tokenizer()
-        names = self.json(self.find("special_tokens_map.json"))
-        given = self.json(self.find("tokenizer_config.json"))
-        options = Settings(
-            names | {key: value for key, value in given.items() if value is not None}
-        )
+            return Settings({})
         with blame(path):
-            metadata = tokenizer_metadata(
-                Settings(self.json(path)), options, config, size, warnings
-            )
-        with blame(self.path):
-            return metadata | self._chat_templates(options)
+            return Settings(self.json(path), "the file")
 
-    def _why_no_tokenizer(self) -> FormatError:
-        if self.find("tokenizer.model"):
-            return unsupported("its tokenizer.model is SentencePiece's", BYTE_LEVEL_BPE)
-        return FormatError(
-            "it has no tokenizer.json. Download that too, or write it with transformers' "
-            "AutoTokenizer.from_pretrained(...).save_pretrained(...)"
-        )
-
-    def _chat_templates(self, options: Settings) -> dict[str, Any]:
-        if default := self.find("chat_template.jinja"):
-            paths = sorted(self.path.glob("additional_chat_templates/*.jinja"))
-            templates = {p.stem: self._text(p) for p in paths} | {"default": self._text(default)}
-        else:
-            own = Settings(self.json(self.find("chat_template.json")))
-            holder = own if own.get("chat_template") else options
-            if isinstance(holder.get("chat_template"), str):
-                templates = {"default": holder.text("chat_template")}
-            else:
-                templates = {
-                    t.text("name"): t.text("template") for t in holder.parts("chat_template")
-                }
-        metadata: dict[str, Any] = {}
-        if "default" in templates:
-            metadata[_TEMPLATE] = templates.pop("default")
-        others = {re.sub("[^A-Za-z0-9]", "_", name): text for name, text in templates.items()}
-        if others:
-            metadata[f"{_TEMPLATE}s"] = TypedList(ValueType.STRING, others)
-        return metadata | {f"{_TEMPLATE}.{name}": text for name, text in others.items()}
-
-    def _text(self, path: Path) -> str:
+    def text(self, path: Path) -> str:
         self.read.append(path)
         with blame(path):
             if not path.is_file():
@@ -96,3 +72,18 @@ class ModelFolder:
             if pointer := detect.pointer_at(path):
                 raise FormatError(f"it is {pointer}")
         return text
+
+    def warn_of_unknown(self, path: Path | None, keys: list[str]) -> None:
+        """The transformers that gg was tested with reads none of them, but another program may."""
+        if keys and path:
+            self.warnings.append(
+                f"{printable(path.name)} has settings that gg doesn't know, and the result is the "
+                f"model without them: {some_of(keys, 12)}"
+            )
+
+    def warn_of_own_code(self, path: Path | None, settings: Settings) -> None:
+        if settings.get("auto_map") and path:
+            self.warnings.append(
+                f"the auto_map of {printable(path.name)} names the model's own code, which gg "
+                "doesn't run. The result is what transformers loads without trust_remote_code"
+            )

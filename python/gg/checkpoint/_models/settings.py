@@ -1,20 +1,28 @@
 """Values from a model's JSON files, each checked as it is taken."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from gg.checkpoint._common.messages import FormatError, quoted
 from gg.checkpoint._formats.gguf_values import is_integer
 
 _LARGEST_FLOAT32 = 3.4e38
+# For each setting, the values that llama.cpp computes. Null or no value always passes.
+Fixed = Mapping[str, tuple[object, ...]]
 
 
 def unsupported(what: str, instead: str) -> FormatError:
+    """For a model that llama.cpp may run, but that gg doesn't write."""
     return FormatError(
         f"{what}, and gg converts only {instead} to GGUF. For others, run llama.cpp's "
         "convert_hf_to_gguf.py; gg can then quantise its file"
     )
+
+
+def unrunnable(what: str, way_out: str = "Run the folder in transformers instead") -> FormatError:
+    """For a setting that no file can make llama.cpp follow, whoever converts it."""
+    return FormatError(f"{what}, which llama.cpp would ignore, and give other results. {way_out}")
 
 
 def shown(value: object) -> str:
@@ -62,6 +70,12 @@ class Settings:
             raise FormatError(f"{key} is {shown(value)}; expected a string")
         return value
 
+    def flag(self, key: str, default: bool | None = False) -> bool:
+        value = self._needed(key, default)
+        if not isinstance(value, bool):
+            raise FormatError(f"{key} is {shown(value)}; expected true or false")
+        return value
+
     def part(self, key: str) -> "Settings":
         return Settings(self.get(key, {}), quoted(key))
 
@@ -73,3 +87,18 @@ class Settings:
 
     def parts(self, key: str) -> list["Settings"]:
         return [Settings(item, f"an entry of {key}") for item in self.items(key)]
+
+    def departures(self, fixed: Fixed) -> Iterator[str]:
+        """Each setting that has none of its fixed values, as "KEY is VALUE"."""
+        for key, allowed in fixed.items():
+            if self.get(key) is not None and self.get(key) not in allowed:
+                yield f"{key} is {shown(self.get(key))}"
+
+    def expect(self, fixed: Fixed) -> None:
+        if departure := next(self.departures(fixed), None):
+            raise unrunnable(departure)
+
+    def others(self, *known: Container[str]) -> list[str]:
+        """The keys with a value that are in none of `known`."""
+        given = (key for key, value in self.values.items() if value is not None)
+        return [key for key in given if not any(key in keys for keys in known)]

@@ -1,0 +1,88 @@
+"""A checkpoint's tensors under their GGUF names, each checked against the configuration."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gg.checkpoint._common.messages import FormatError, quoted, some_of
+from gg.checkpoint._models.config import Config
+from gg.checkpoint._models.families.schema import Family
+from gg.checkpoint._sources.source import Reader, Source
+
+# Older checkpoints store the rope's frequencies, which follow from the configuration.
+_DERIVED = "rotary_emb.inv_freq"
+
+
+def arrange(
+    tensors: Mapping[str, Source], config: Config, needs_output: bool, warnings: list[str]
+) -> dict[str, Source]:
+    family, settings = config.family, config.settings
+    found = _with_full_names(tensors, family)
+    is_tied = settings.flag("tie_word_embeddings")
+    if is_tied:
+        _untie(found, family, warnings)
+    arranged, surplus = dict[str, Source](), dict(found)
+    for part in family.parts(settings):
+        tensor = found.get(part.name)
+        if tensor is None:
+            if part.is_bias or (part is family.output and (is_tied or not needs_output)):
+                continue
+            advice = ", and tie_word_embeddings is not true" * (part is family.output)
+            raise FormatError(
+                f"the model needs the tensor {quoted(part.name)}, which its weights lack{advice}"
+            )
+        if part.switch and not settings.flag(part.switch):
+            raise FormatError(
+                f"transformers leaves out the tensor {quoted(tensor.name)}, since {part.switch} "
+                "is not true. Set that in config.json, or remove the tensor"
+            )
+        part.check_shape(tensor.name, tensor.shape, settings)
+        if not tensor.type.is_float:
+            raise FormatError(
+                f"tensor {quoted(tensor.name)} is {quoted(tensor.type.name)}, no float"
+            )
+        arranged[part.gguf] = part.layout.written(tensor, settings)
+        surplus.pop(part.name, None)
+
+    names = [tensor.name for tensor in surplus.values()]
+    if misfits := [name for name in names if not name.endswith(_DERIVED)]:
+        raise FormatError(
+            f"llama.cpp's {family.architecture} with num_hidden_layers = "
+            f"{settings.count('num_hidden_layers')} has no place for {some_of(misfits)}, so it "
+            "would compute another model"
+        )
+    if names:
+        warnings.append(f"left out, since llama.cpp computes them: {some_of(names)}")
+    return arranged
+
+
+def _with_full_names(tensors: Mapping[str, Source], family: Family) -> dict[str, Source]:
+    """A bare model's tensors lack the prefix that they have under a head."""
+    if any(name.startswith(family.trunk) for name in tensors):
+        return dict(tensors)
+    return {
+        name if name == family.output.name else family.trunk + name: tensor
+        for name, tensor in tensors.items()
+    }
+
+
+def _untie(tensors: dict[str, Source], family: Family, warnings: list[str]) -> None:
+    """Leave a tied model with its embedding alone, whichever of the two it stores."""
+    embedding, output = family.embedding.name, family.output.name
+    if output not in tensors:
+        return
+    if embedding not in tensors:
+        tensors[embedding] = tensors.pop(output)
+    elif _are_equal(tensors[embedding], tensors[output]):
+        del tensors[output]
+        warnings.append(f"{output} is left out, since it is tied to the embedding")
+    else:
+        warnings.append(f"{output} is kept: it is said to be tied, but it differs")
+
+
+def _are_equal(first: Source, second: Source) -> bool:
+    if (first.type, first.shape) != (second.type, second.shape):
+        return False
+    with Reader() as one, Reader() as other:
+        spans = first.spans(2**18)
+        return all(np.array_equal(first.read(one, s), second.read(other, s)) for s in spans)

@@ -1,0 +1,100 @@
+"""Tokens that are found in a text before it is split, with the ids that transformers gives them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gg.checkpoint._common.messages import FormatError, blame, quoted, some_of
+from gg.checkpoint._models.settings import Settings, unrunnable
+from gg.checkpoint._models.vocabularies.files import TokenizerFiles
+from gg.checkpoint._models.vocabularies.tokens import Tokens, TokenType
+
+_LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].*[|\uff5c]>")
+_MATCHING_FLAGS = ("lstrip", "rstrip", "single_word")
+_NEVER_IN_TEXT = ("mask_token", "pad_token", "unk_token")
+
+
+class _Added(NamedTuple):
+    token: Settings
+    stated_id: int | None
+    must_fit: bool  # or else it is left out if the model has no embedding for it
+
+
+def add_tokens(files: TokenizerFiles, tokens: Tokens) -> None:
+    """A token that the vocabulary lacks gets the next free id, whichever id its file states."""
+    entries: dict[str, Settings] = {}
+    next_id, moved, left_out = len(tokens.ids), list[str](), list[str]()
+    for token, stated_id, must_fit in _in_order(files):
+        text = token.text("content")
+        if not text or (stated_id is None and text in entries):
+            continue
+        number = tokens.ids.get(text, next_id)
+        if number >= len(tokens) and not must_fit:
+            left_out.append(text)
+            continue
+        is_control = token.get("special") or _LOOKS_LIKE_CONTROL.fullmatch(text)
+        tokens.place(number, text, TokenType.CONTROL if is_control else TokenType.USER_DEFINED)
+        entries[text], next_id = token, max(next_id, number + 1)
+        moved += [text] * (stated_id not in (None, number))
+    if moved:
+        files.warnings.append(
+            f"these added tokens have the ids that transformers gives them, and not those that "
+            f"their files state: {some_of(list(dict.fromkeys(moved)))}"
+        )
+    if left_out:
+        files.warnings.append(
+            f"these added tokens are left out, since the model has no embeddings for them: "
+            f"{some_of(list(dict.fromkeys(left_out)))}"
+        )
+    _check_flags(files, entries)
+
+
+def _in_order(files: TokenizerFiles) -> Iterator[_Added]:
+    own = [_Added(t, t.count("id", least=0), True) for t in files.stages.parts("added_tokens")]
+    listed = sorted(_listed(files), key=lambda entry: entry.stated_id or 0)
+    if files.has_older_files:  # tokenizer.json wins over added_tokens.json, id by id
+        taken = {entry.stated_id for entry in own}
+        listed = [entry for entry in listed if entry.stated_id not in taken]
+    elif files.rebuilder:
+        texts = {entry.token.text("content") for entry in listed}
+        if lost := [text for entry in own if (text := entry.token.text("content")) not in texts]:
+            files.warn_of_class(
+                f"loses the added_tokens that added_tokens_decoder lacks: {some_of(lost)}"
+            )
+    both = own + listed
+    yield from sorted(both, key=lambda entry: entry.stated_id or 0) if files.rebuilder else both
+    yield from (_Added(token, None, False) for token in (*files.named.values(), *files.unnamed))
+
+
+def _listed(files: TokenizerFiles) -> Iterator[_Added]:
+    for number, token in files.options.part("added_tokens_decoder").values.items():
+        if not re.fullmatch("[0-9]{1,9}", number):
+            raise FormatError(f"added_tokens_decoder has the id {quoted(number)}")
+        yield _Added(Settings(token, "an added token"), int(number), True)
+    if files.has_older_files and (path := files.folder.find("added_tokens.json")):
+        ids = files.folder.settings(path)
+        special = {token.text("content") for token in (*files.named.values(), *files.unnamed)}
+        with blame(path):
+            for text in ids.values:
+                token = Settings({"content": text, "special": text in special})
+                yield _Added(
+                    token,
+                    Settings({quoted(text): ids.get(text)}).count(quoted(text), least=0),
+                    False,
+                )
+
+
+def _check_flags(files: TokenizerFiles, entries: dict[str, Settings]) -> None:
+    """llama.cpp finds an added token anywhere, and keeps the spaces beside it."""
+    roles = {name: token.text("content") for name, token in files.named.items()}
+    idle = {text for name, text in roles.items() if name in _NEVER_IN_TEXT}
+    idle -= {text for name, text in roles.items() if name not in _NEVER_IN_TEXT}
+    for text, token in entries.items():
+        if flag := next(filter(token.get, _MATCHING_FLAGS), None):
+            if text not in idle:
+                raise unrunnable(
+                    f"the added token {quoted(text)} has {flag}",
+                    f"If your texts are the same without it, set {flag} to false in the "
+                    "tokenizer's files",
+                )
+            files.warnings.append(f"llama.cpp ignores {flag} on the token {quoted(text)}")

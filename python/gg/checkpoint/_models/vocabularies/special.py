@@ -1,0 +1,140 @@
+"""The tokens that start a text, end it and stop a generation, in GGUF's terms and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gg.checkpoint._common.messages import FormatError, some_of
+from gg.checkpoint._formats.gguf_values import is_integer
+from gg.checkpoint._models.generation import Generation
+from gg.checkpoint._models.settings import Settings, shown, unsupported
+from gg.checkpoint._models.vocabularies.files import TokenizerFiles
+from gg.checkpoint._models.vocabularies.tokens import Tokens, TokenType
+
+_GGUF_ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
+_MORE_STOPS = ("eot", "eom")
+# llama.cpp stops at these whatever a file says. Its newer builds know more.
+_STOPS_BY_NAME = (
+    *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>"),
+    *("<end_of_turn>", "<EOT>"),
+)
+
+
+def choose_ids(
+    files: TokenizerFiles, tokens: Tokens, config: Settings, generation: Generation
+) -> tuple[dict[str, Any], list[str]]:
+    """GGUF's keys, and the names of the tokens that a chat template won't find as they were."""
+    named = {name: tokens.ids.get(token.text("content")) for name, token in files.named.items()}
+    stops = _stops(generation, tokens, files.warnings)
+    ids = {role: named.get(f"{role}_token") for role in _GGUF_ROLES}
+    stops = [number for number in (ids["eos"], *stops) if number is not None]
+    ids["eos"] = stops[0] if stops else None
+    for role in ("bos", "pad"):
+        number = config.get(f"{role}_token_id")
+        if ids[role] is None and is_integer(number) and 0 <= number < len(tokens):
+            ids[role] = number
+
+    entries: dict[str, Any] = {}
+    for role, added in zip(("bos", "eos"), _added_around_text(files, len(tokens)), strict=True):
+        key = f"add_{role}_token"
+        entries[key] = added is not None
+        if files.options.get(key, entries[key]) != entries[key]:
+            files.warnings.append(f"{key} follows tokenizer.json, not tokenizer_config.json")
+        if added is not None:
+            ids[role] = added
+    if generation.is_used:
+        if ids["eos"] is None:
+            ids["eos"] = _harmless_stop(tokens, files.warnings)
+        others = [number for number in dict.fromkeys(stops) if number != ids["eos"]]
+        entries |= _more_stops(others, tokens, files.warnings)
+    entries |= {f"{_GGUF_ROLES[role]}_token_id": n for role, n in ids.items() if n is not None}
+
+    # llama.cpp gives a template two tokens. Without an id, either is whatever token 11 is.
+    given = {"bos_token": ids["bos"], "eos_token": ids["eos"]}
+    differing = [name for name in given | named if given.get(name, -1) != named.get(name, -1)]
+    return entries, differing
+
+
+def _stops(generation: Generation, tokens: Tokens, warnings: list[str]) -> list[int]:
+    """An id that the model can't generate stops nothing, and a file may use -1 for none."""
+    ids = [number for number in generation.stop_ids if 0 <= number < len(tokens)]
+    # Any other string can lie within a token, or across several.
+    whole = {
+        text: number
+        for text in generation.stop_strings
+        if (number := tokens.ids.get(text)) is not None and tokens.types[number] != TokenType.NORMAL
+    }
+    if lost := [text for text in generation.stop_strings if text not in whole]:
+        warnings.append(
+            f"GGUF holds no stop_strings, so give these to the program that runs the file: "
+            f"{some_of(lost)}"
+        )
+    return [*ids, *whole.values()]
+
+
+def _more_stops(others: list[int], tokens: Tokens, warnings: list[str]) -> dict[str, int]:
+    others = sorted(others, key=lambda number: tokens.texts[number] in _STOPS_BY_NAME)
+    past = (tokens.texts[number] for number in others[len(_MORE_STOPS) :])
+    if lost := [text for text in past if text not in _STOPS_BY_NAME]:
+        warnings.append(
+            f"GGUF holds three stop tokens, so llama.cpp won't stop at these of eos_token_id: "
+            f"{some_of(lost)}. Give them to the program that runs the file as stop words"
+        )
+    return {f"{role}_token_id": number for role, number in zip(_MORE_STOPS, others, strict=False)}
+
+
+def _harmless_stop(tokens: Tokens, warnings: list[str]) -> int:
+    """With no id, llama.cpp would stop at token 11, which is the comma in most vocabularies."""
+    candidates = [tokens.ids[text] for text in _STOPS_BY_NAME if text in tokens.ids]
+    candidates += tokens.of_type(TokenType.UNUSED) or tokens.of_type(TokenType.CONTROL)
+    problem = "no file names an eos_token or an eos_token_id"
+    if not candidates:
+        raise FormatError(f"{problem}, and llama.cpp needs one. Set it in generation_config.json")
+    warnings.append(f"{problem}, so llama.cpp will stop at {shown(tokens.texts[candidates[0]])}")
+    return candidates[0]
+
+
+def _added_around_text(files: TokenizerFiles, size: int) -> list[int | None]:
+    """The ids that the tokenizer puts before and after every text."""
+    sides: tuple[list[Any], list[Any]] = ([], [])
+    known = "those that add at most one token at each end"
+    for step in files.steps("post_processor", "processors"):
+        if step.get("type") == "ByteLevel":  # it only trims offsets
+            continue
+        if step.get("type") != "TemplateProcessing":
+            raise unsupported(f"the post_processor is {shown(step.get('type'))}", known)
+        texts = 0
+        for item in step.parts("single"):
+            if item.get("SpecialToken") is None:
+                texts += 1
+            else:
+                name = item.part("SpecialToken").text("id")
+                sides[texts > 0].extend(step.part("special_tokens").part(name).items("ids"))
+        if texts != 1:
+            raise unsupported(f"the post_processor puts the text {texts} times", known)
+    for side in sides:
+        if len(side) > 1 or not all(is_integer(n) and 0 <= n < size for n in side):
+            raise unsupported(f"the post_processor adds the ids {shown(side)}", known)
+    return [side[0] if side else None for side in sides]
+
+
+def stored_ids(metadata: Mapping[str, Any], size: int) -> dict[str, Any]:
+    """The way back: transformers' ids from a GGUF's, with every stop token as eos_token_id."""
+
+    def id_of(role: str) -> int | None:
+        number = metadata.get(f"tokenizer.ggml.{role}_token_id")
+        return int(number) if is_integer(number) and 0 <= number < size else None
+
+    keys = Settings(metadata)
+    table = zip(
+        range(size),
+        keys.items("tokenizer.ggml.tokens"),
+        keys.items("tokenizer.ggml.token_type"),
+        strict=False,
+    )
+    stops = [number for number in map(id_of, ("eos", *_MORE_STOPS)) if number is not None]
+    stops += (n for n, text, kind in table if kind != TokenType.NORMAL and text in _STOPS_BY_NAME)
+    return {
+        "bos_token_id": id_of("bos"),
+        "eos_token_id": list(dict.fromkeys(stops)) or None,
+        "pad_token_id": id_of("padding"),
+    }

@@ -1,0 +1,66 @@
+"""The table of tokens that every kind of vocabulary fills."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from gg.checkpoint._common.messages import FormatError, quoted
+from gg.checkpoint._formats.gguf_values import is_integer
+from gg.checkpoint._models.settings import shown
+from gg.checkpoint._models.vocabularies.files import TokenizerFiles
+
+
+class TokenType(IntEnum):
+    NORMAL = 1
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+
+
+class Tokens:
+    """One token for each of a model's embeddings."""
+
+    def __init__(self, size: int) -> None:
+        self.texts, self.types = [""] * size, [int(TokenType.UNUSED)] * size
+        self.ids: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def place(self, number: object, text: str, kind: TokenType) -> None:
+        if not is_integer(number):
+            raise FormatError(f"the id of {quoted(text)} is {shown(number)}, not an integer")
+        if not 0 <= number < len(self.texts):
+            raise FormatError(
+                f"the token {quoted(text)} has the id {number}, but the model's vocab_size is "
+                f"{len(self):,}. Use the model's own tokenizer, or resize its embeddings"
+            )
+        if self.types[number] != TokenType.UNUSED and self.texts[number] != text:
+            raise FormatError(
+                f"{quoted(self.texts[number])} and {quoted(text)} share the id {number}"
+            )
+        self.texts[number], self.types[number], self.ids[text] = text, int(kind), number
+
+    def of_type(self, kind: TokenType) -> list[int]:
+        wanted = int(kind)
+        return [number for number, each in enumerate(self.types) if each == wanted]
+
+    def pad(self, warnings: list[str]) -> None:
+        unused = self.of_type(TokenType.UNUSED)
+        for number in unused:
+            text = f"[PAD{number}]"
+            while text in self.ids:  # llama.cpp loads no vocabulary with a token twice
+                text += "]"
+            self.texts[number] = text
+        if unused:
+            warnings.append(f"the vocabulary is padded with {len(unused):,} unused tokens")
+
+
+class Kind(NamedTuple):
+    """A kind of vocabulary. Added and special tokens are the same for all, and not its job."""
+
+    name: str
+    matches: Callable[[TokenizerFiles], bool]
+    # Places the ordinary tokens, and returns its other keys, without "tokenizer.ggml.".
+    read: Callable[[TokenizerFiles, Tokens], dict[str, Any]]
+    check: Callable[[TokenizerFiles, Tokens], None]  # once the added tokens are there too
