@@ -58,21 +58,24 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item in kept]
 
 
-def fail_if_module_was_missing(report):
-    """CI installs every optional module, so there a skip for one would hide untested code."""
-    if report.skipped and os.environ.get("GG_TEST_NO_SKIPS") == "1":
-        reason = str(report.longrepr)
-        if "could not import" in reason:
-            report.outcome = "failed"
-            report.longrepr = f"GG_TEST_NO_SKIPS is set, and the test was skipped: {reason}"
+def fail_if_something_was_missing(report):
+    """CI installs every optional module and tool, so there a skip for one would hide untested code.
+
+    Only a `skipif` mark may skip there: those ask about the CPU and the system.
+    """
+    is_by_mark = getattr(report, "when", None) == "setup" and "skipif" in report.keywords
+    is_hidden = report.skipped and not is_by_mark and not hasattr(report, "wasxfail")
+    if is_hidden and os.environ.get("GG_TEST_NO_SKIPS") == "1":
+        report.outcome = "failed"
+        report.longrepr = f"GG_TEST_NO_SKIPS is set, and the test was skipped: {report.longrepr}"
     return report
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    return fail_if_module_was_missing((yield))
+    return fail_if_something_was_missing((yield))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
-    return fail_if_module_was_missing((yield))
+    return fail_if_something_was_missing((yield))
