@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import sys
 from collections import defaultdict
 
@@ -61,10 +62,12 @@ def pytest_collection_modifyitems(config, items):
 def fail_if_something_was_missing(report):
     """CI installs every optional module and tool, so there a skip for one would hide untested code.
 
-    Only a `skipif` mark may skip there: those ask about the CPU and the system.
+    Only a `skipif` mark may skip there, for a reason that lies in the CPU or the system.
     """
     is_by_mark = getattr(report, "when", None) == "setup" and "skipif" in report.keywords
-    is_hidden = report.skipped and not is_by_mark and not hasattr(report, "wasxfail")
+    is_hidden = report.skipped and not hasattr(report, "wasxfail")
+    if is_hidden and is_by_mark:
+        is_hidden = re.search("import|install|llama|PATH", report.longrepr[2])
     if is_hidden and os.environ.get("GG_TEST_NO_SKIPS") == "1":
         report.outcome = "failed"
         report.longrepr = f"GG_TEST_NO_SKIPS is set, and the test was skipped: {report.longrepr}"

@@ -43,6 +43,7 @@ def path(tmp_path):
         ("tokenizer.ggml.token_type", np.ones(2), ("ARRAY/INT32", [1, 1])),
         ("general.sampling.top_k", 40, ("INT32", 40)),
         ("general.alignment", np.int64(64), ("UINT32", 64)),
+        ("general.version", 2, ("UINT32", 2)),  # which llama.cpp only shows
         ("qwen2.rope.freq_base", 1000000, ("UINT32", 1000000)),  # which this model never reads
     ],
 )

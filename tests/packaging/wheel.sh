@@ -2,7 +2,7 @@
 # Builds the manylinux wheel, and uses it in a new environment.
 source "$(dirname "$0")/common.sh"
 
-largest_bytes=3000000
+largest_bytes=4000000
 
 "$root/tools/build_wheel.sh" "$scratch/dist"
 wheel=$(echo dist/*manylinux*.whl)

@@ -78,8 +78,7 @@ _KEYS = {
     ValueType.UINT16: "split.: count no",
     ValueType.UINT8: "tokenizer.ggml.: precompiled_charsmap",
     ValueType.STRING: """
-        general.: architecture author basename description finetune license name organization
-            sampling.sequence size_label type url version
+        general.: architecture name sampling.sequence type
         tokenizer.: chat_template ggml.merges ggml.model ggml.pre ggml.tokens
         *.: classifier.output_labels hidden_activation rope.scaling.type
     """,
@@ -98,13 +97,26 @@ def _table() -> dict[str, ValueType]:
 
 
 _TYPES = _table()
+# Text by custom. llama.cpp only shows them, so some files hold numbers there.
+_DESCRIPTIONS = {
+    f"general.{name}"
+    for name in (
+        "author",
+        "basename",
+        "description",
+        "finetune",
+        "license",
+        "size_label",
+        "version",
+    )
+}
 
 
 def needed_type(key: str, architecture: object) -> ValueType | None:
     """That of the value, or of a list's elements. Without an architecture, any will do."""
     if key.startswith("tokenizer.ggml.") and key.endswith("_token_id"):
         return ValueType.UINT32
-    if key.startswith("tokenizer.chat_template."):
+    if key.startswith("tokenizer.chat_template.") or key in _DESCRIPTIONS:
         return ValueType.STRING
     first, _, rest = key.partition(".")
     is_of_model = not isinstance(architecture, str) or first == architecture
@@ -117,7 +129,7 @@ def typed_value(key: str, value: Any, architecture: object) -> Any:
     A value that doesn't fit is a FormatError, unless there is no architecture, and so no model.
     """
     needed = needed_type(key, architecture)
-    if needed is None or isinstance(value, (TypedInt, Float64, TypedList)):
+    if needed is None or key in _DESCRIPTIONS or isinstance(value, (TypedInt, Float64, TypedList)):
         return value
     plain = _plain(value)
     try:
