@@ -66,9 +66,9 @@ def _weight(shape, dtype):
     return (exact(random_values(shape, dtype, seed=1)) / max(shape[-1], 1)).astype(DTYPES[dtype])
 
 
-def _linear(x, out=None):
+def _linear(x, out=None, dtype="float32"):
     k = x.shape[-1]
-    return cpu.linear(x, _weight((k, k), "float16"), _weight((k,), "float32"), out=out)
+    return cpu.linear(x, _weight((k, k), "float16"), _weight((k,), "float32"), out=out, dtype=dtype)
 
 
 def _layer_norm(x, out=None):
@@ -121,6 +121,7 @@ BY_ROW = [
     Operation("get_rows", functools.partial(_rows_backwards, "float32"), "float16", "float32"),
     _keeping_type("get_rows", functools.partial(_rows_backwards, "float32")),
     _keeping_type("linear", _linear, is_exact=False),
+    _keeping_type("linear", functools.partial(_linear, dtype="bfloat16"), "bfloat16", False),
     _keeping_type("softmax", cpu.softmax),
     _keeping_type("softmax", cpu.softmax, "bfloat16"),
     _keeping_type("layer_norm", _layer_norm),

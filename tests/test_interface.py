@@ -33,7 +33,7 @@ SIGNATURES = {
         "get_rows": "(table, ids, /, dtype='float32', *, out=None)",
         "quantize": "(x, /, format, *, importance=None, out=None)",
         "vec_set": "(out, /, value)",
-        "linear": "(x, weight, /, bias=None, *, out=None)",
+        "linear": "(x, weight, /, bias=None, *, out=None, dtype='float32')",
         "pack": "(weight, /, *, compute='float32')",
         "softmax": "(x, /, *, out=None, scale=1.0, causal=False)",
         "layer_norm": "(x, /, weight=None, bias=None, *, out=None, eps=1e-05)",

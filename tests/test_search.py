@@ -58,7 +58,8 @@ def check(queries, table, k, metric="dot", where=None):
         found, wanted = scores[i].astype(np.float64), truth[i][ids[i]]
         close = (abs(found - wanted) <= bound[i][ids[i]]) | (found == wanted)
         assert (close | np.isnan(found) & np.isnan(wanted)).all()
-        assert np.lexsort((ids[i], sign * found)).tolist() == list(range(len(found)))
+        ties = np.where(np.isinf(found) & (metric == "l2"), np.arange(len(found)), ids[i])
+        assert np.lexsort((ties, sign * found)).tolist() == list(range(len(found)))
         rest = allowed.copy()
         rest[ids[i]] = False
         assert rest.sum() == allowed.sum() - len(found)
@@ -167,6 +168,19 @@ def test_l2_far_from_the_origin(isa):
 def test_l2_among_near_neighbours(isa, m, offset):
     centre = normal(96, seed=2) * np.float32(offset)
     check(centre + normal(m, 96, seed=1), centre + normal(900, 96), 5, "l2")
+
+
+@pytest.mark.parametrize("m", [1, 50])
+@pytest.mark.parametrize("size", [3e18, 1e19, 1e30, 2e37])
+def test_l2_keeps_the_order_of_distances_that_overflow(isa, m, size):
+    queries, table = normal(m, 64, seed=1) * np.float32(size), normal(1100, 64) * np.float32(size)
+    table[7] = queries[0]
+    distances = ((exact(queries)[:, None] - exact(table)) ** 2).sum(-1)
+    scores, ids = cpu.search(queries, table, 5, metric="l2")
+    best = np.sort(distances)[:, :5]
+    np.testing.assert_allclose(np.take_along_axis(distances, ids, -1), best, rtol=2e-4)
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(scores, best.astype(np.float32), rtol=1e-4)
 
 
 def test_l2_of_very_long_rows():

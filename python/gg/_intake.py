@@ -63,6 +63,8 @@ def as_array(
         return np.asarray(memoryview(value)), _AS_ITS_DTYPE
     except TypeError:
         way_out = f". Convert it with np.asarray({name})" if hasattr(value, "__array__") else ""
+        if (type(value).__module__, type(value).__name__) == ("gg.cpu", "Packed"):
+            way_out = f". Pass {name}.unpack()"
         raise TypeError(
             f"{label} is a {type(value).__name__}; expected an array, a buffer or a DLPack "
             f"tensor{way_out}"

@@ -1,7 +1,8 @@
 # A NumPy scalar is also a buffer, so its overloads overlap the arrays'. The first match is right.
 # mypy: disable-error-code="overload-overlap"
 
-from typing import Any, Literal, SupportsIndex, TypeAlias, final, overload
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn, SupportsIndex, TypeAlias, final, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,16 +18,22 @@ from gg.base import fp32_to_fp16 as fp32_to_fp16
 
 _Overflow: TypeAlias = Literal["ieee", "saturate", "raise"]
 _Compute: TypeAlias = Literal["float32", "bf16", "int8"]
+_Weight: TypeAlias = ArrayInput | Quantized | Packed
 _Axis: TypeAlias = SupportsIndex | tuple[SupportsIndex, ...] | None
 
 @final
 class Packed:
     @property
-    def shape(self) -> tuple[int, int]: ...
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def format(self) -> str: ...
     @property
     def nbytes(self) -> int: ...
     @property
     def compute(self) -> _Compute: ...
+    def unpack(self) -> NDArray[Any] | Quantized: ...
+    def __len__(self) -> int: ...
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn: ...
 
 def pack(weight: ArrayInput | Quantized, /, *, compute: _Compute = "float32") -> Packed: ...
 @overload
@@ -57,12 +64,10 @@ def cast(
 ) -> Out: ...
 @overload
 def get_rows(
-    table: ArrayInput | Quantized, ids: Input, /, dtype: FloatType = "float32", *, out: None = None
+    table: _Weight, ids: Input, /, dtype: FloatType = "float32", *, out: None = None
 ) -> NDArray[Any]: ...
 @overload
-def get_rows(
-    table: ArrayInput | Quantized, ids: Input, /, dtype: FloatType = "float32", *, out: Out
-) -> Out: ...
+def get_rows(table: _Weight, ids: Input, /, dtype: FloatType = "float32", *, out: Out) -> Out: ...
 def quantize(
     x: Input, /, format: str, *, importance: Input | None = None, out: Quantized | None = None
 ) -> Quantized: ...
@@ -103,7 +108,7 @@ min = sum
 def top_k(x: ArrayInput, /, k: SupportsIndex) -> tuple[NDArray[Any], NDArray[np.int64]]: ...
 def search(
     queries: ArrayInput,
-    table: ArrayInput | Quantized | Packed,
+    table: _Weight,
     /,
     k: SupportsIndex,
     *,
@@ -134,16 +139,49 @@ def gelu_table(x: Input, /, *, out: Out) -> Out: ...
 @overload
 def linear(
     x: ArrayInput,
-    weight: ArrayInput | Packed,
+    weight: _Weight,
     /,
     bias: ArrayInput | None = None,
     *,
     out: None = None,
+    dtype: Literal["float32"] = "float32",
 ) -> NDArray[np.float32]: ...
 @overload
 def linear(
-    x: ArrayInput, weight: ArrayInput | Packed, /, bias: ArrayInput | None = None, *, out: Out
+    x: ArrayInput,
+    weight: _Weight,
+    /,
+    bias: ArrayInput | None = None,
+    *,
+    out: None = None,
+    dtype: FloatType,
+) -> NDArray[Any]: ...
+@overload
+def linear(
+    x: ArrayInput,
+    weight: _Weight,
+    /,
+    bias: ArrayInput | None = None,
+    *,
+    out: Out,
+    dtype: FloatType = "float32",
 ) -> Out: ...
+def _fused_linear(
+    x: ArrayInput,
+    weight: _Weight,
+    /,
+    bias: ArrayInput | None = None,
+    *,
+    activation: str | None = None,
+    up: Packed | None = None,
+    up_bias: ArrayInput | None = None,
+    residual: ArrayInput | None = None,
+    out: NDArray[Any] | None = None,
+    dtype: FloatType = "float32",
+) -> NDArray[Any]: ...
+def _linears(
+    x: ArrayInput, weights: Sequence[Packed], biases: Sequence[ArrayInput | None], /
+) -> tuple[NDArray[np.float32], ...]: ...
 @overload
 def softmax(
     x: ArrayInput, /, *, out: None = None, scale: Number = 1.0, causal: bool = False

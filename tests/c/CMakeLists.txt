@@ -18,6 +18,7 @@ add_executable(
   suites/norms.cpp
   suites/overflow.cpp
   suites/pairwise.cpp
+  suites/partition.cpp
   suites/quantize.cpp
   suites/reductions.cpp
   suites/search.cpp

@@ -32,7 +32,7 @@ constexpr struct {
     {"arithmetic", test_arithmetic}, {"linear", test_linear},     {"softmax", test_softmax},
     {"norms", test_norms},           {"quantize", test_quantize}, {"packed", test_packed},
     {"attention", test_attention},   {"pairwise", test_pairwise}, {"row_hashes", test_row_hashes},
-    {"reductions", test_reductions}, {"search", test_search},
+    {"reductions", test_reductions}, {"search", test_search},     {"partition", test_partition},
 };
 
 struct Request {

@@ -23,8 +23,8 @@
 namespace gg {
 
 #define GG_ENUMERATOR(name, enumerator, doc) enumerator,
-// The table is for float32 alone.
-enum Activation : uint8_t { GG_ACTIVATIONS(GG_ENUMERATOR) kGeluTable, kActivations };
+// The table is for float32 alone, and so is ReLU, which only follows a product.
+enum Activation : uint8_t { GG_ACTIVATIONS(GG_ENUMERATOR) kGeluTable, kRelu, kActivations };
 #undef GG_ENUMERATOR
 
 }  // namespace gg

@@ -1,12 +1,9 @@
-// linear, softmax and the norms.
+// softmax and the norms.
 #pragma once
 
 #include "ops/caller.h"
 
 namespace gg::ops {
-
-// `weight` is (n, k), in any layout.
-void linear(Caller& caller, const View& x, const View& weight, const View& bias, Output& output);
 
 void softmax(Caller& caller, const View& x, double scale, bool causal, Output& output);
 

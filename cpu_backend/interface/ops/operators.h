@@ -10,6 +10,7 @@
 #include "ops/layers.h"
 #include "ops/machine.h"
 #include "ops/packed.h"
+#include "ops/product.h"
 #include "ops/quantize.h"
 #include "ops/reduce.h"
 #include "ops/search.h"
@@ -21,7 +22,7 @@
     X(activate) X(activate_run) \
     X(combine) X(combine_as) X(combine_run) X(combine_number_run) X(fill) X(fill_run) \
     X(linear) \
-    X(pack) X(unpack) X(linear_packed) \
+    X(pack) X(unpack) X(get_packed_rows) \
     X(softmax) X(normalize) \
     X(attention) X(rope) X(gated) \
     X(reduce) X(top_k) X(search) \

@@ -1,4 +1,4 @@
-// Packed weights, and linear on them.
+// Packed weights.
 #pragma once
 
 #include <gg/cpu.h>
@@ -7,42 +7,37 @@
 
 #include "ops/caller.h"
 
-namespace gg {
-
-struct FreePanels {
-    void (*function)(char* memory, int64_t bytes);
-    int64_t bytes;
-
-    void operator()(char* memory) const { function(memory, bytes); }
-};
-using PanelMemory = std::unique_ptr<char, FreePanels>;
-
-}  // namespace gg
-
-// An (n, k) weight in the panels of kernels/packed/table.h. It never changes once it is made, and
-// only gg_cpu_packed_free may delete it.
+// An (n, k) weight, or a stack of them, in the panels of kernels/packed/table.h. Each of a stack
+// begins a panel. It never changes once it is made, and only gg_cpu_packed_free may delete it.
 struct gg_packed {
     gg_type type;  // as it is stored
     gg_compute compute;
-    int64_t shape[2];
+    int ndim;
+    int64_t shape[3] = {};
     int64_t panel_bytes = 0;
     int64_t bytes = 0;
-    gg::PanelMemory panels = nullptr;
+    std::shared_ptr<char> panels = nullptr;
     // If "int8" could miss its bound on this weight, it is multiplied as "float32".
     bool needs_float32 = false;
 
-    gg::Shape dimensions() const { return {2, shape}; }
+    gg::Shape dimensions() const { return {ndim, shape}; }
+    int64_t experts() const { return ndim == 3 ? shape[0] : 1; }
+    int64_t n() const { return shape[ndim - 2]; }
+    int64_t k() const { return shape[ndim - 1]; }
+    char* panel(int64_t index) const { return panels.get() + index * panel_bytes; }
 };
 
 namespace gg::ops {
 
-// The caller owns `packed`.
-void pack(Caller& caller, const View& weight, gg_compute compute, gg_packed*& packed);
+// The caller owns `packed`. If the weight `is_mapped` read-only from a file, its pages leave this
+// process's memory as they are packed.
+void pack(Caller& caller, const View& weight, bool is_mapped, gg_compute compute,
+          gg_packed*& packed);
 
 // Writes the weight as dense rows of its stored type.
 void unpack(Caller& caller, const gg_packed& packed, char* rows);
 
-void linear_packed(Caller& caller, const View& x, const gg_packed& weight, const View& bias,
-                   Output& output);
+void get_packed_rows(Caller& caller, const gg_packed& table, const View& ids, gg_type to,
+                     Output& output);
 
 }  // namespace gg::ops

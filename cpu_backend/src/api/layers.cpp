@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "api/call.h"
+#include "ops/product.h"
 
 using namespace gg;
 
@@ -46,7 +47,9 @@ gg_status gg_cpu_linear_strided(const gg_linear_args* args) {
                    : LocalView(a.weight, a.weight_type, {a.n, a.k}, {a.weight_row_bytes});
     const LocalView bias(a.bias, a.bias_type, {a.n});
     const LocalView y(a.y, GG_TYPE_F32, {a.m, a.n}, {a.y_row_bytes});
-    return call<ops::linear>(x, weight, if_given(bias), Given(y, {&x, &weight}));
+    Given output(y, {&x, &weight});
+    const ops::Product product = {{&weight, nullptr, &if_given(bias)}, &output};
+    return call<ops::linear>(x, &product, 1);
 }
 
 gg_status gg_cpu_softmax(const void* src, void* dst, gg_type type, float scale, int causal,

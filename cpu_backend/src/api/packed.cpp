@@ -1,8 +1,7 @@
-#include "ops/packed.h"
-
 #include <cstdlib>
 
 #include "api/call.h"
+#include "ops/product.h"
 
 using namespace gg;
 
@@ -20,7 +19,7 @@ gg_status gg_cpu_pack(const void* weight, gg_type type, gg_weight_layout layout,
                                ? LocalView(weight, type, {n, k}, {bytes_of(type, 1), row_bytes})
                                : LocalView(weight, type, {n, k}, {row_bytes});
     if (view.malformed()) return GG_ERROR_ARGUMENT;
-    return call<ops::pack>(view, compute, *packed);
+    return call<ops::pack>(view, false, compute, *packed);
 }
 
 void gg_cpu_packed_free(gg_packed* packed) { delete packed; }
@@ -31,10 +30,12 @@ gg_status gg_cpu_linear_packed(const void* x, gg_type x_type, int64_t x_row_byte
                                const gg_packed* weight, const void* bias, gg_type bias_type,
                                float* y, int64_t y_row_bytes, int64_t m) {
     if (weight == nullptr) return GG_ERROR_ARGUMENT;
-    const int64_t n = weight->shape[0], k = weight->shape[1];
+    const int64_t n = weight->n(), k = weight->k();
     if (m > 1 && std::abs(y_row_bytes) < bytes_of(GG_TYPE_F32, n)) return GG_ERROR_ARGUMENT;
     const LocalView left(x, x_type, {m, k}, {x_row_bytes});
     const LocalView biases(bias, bias_type, {n});
     const LocalView result(y, GG_TYPE_F32, {m, n}, {y_row_bytes});
-    return call<ops::linear_packed>(left, *weight, if_given(biases), Given(result, {&left}));
+    Given output(result, {&left});
+    const ops::Product product = {{&ops::kLeftOut, weight, &if_given(biases)}, &output};
+    return call<ops::linear>(left, &product, 1);
 }

@@ -17,7 +17,7 @@ gg_status gg_cpu_search(const gg_search_args* args, int64_t* found) {
     if (args == nullptr || args->size != sizeof *args || found == nullptr) return GG_ERROR_ARGUMENT;
     const gg_search_args& a = *args;
     if (static_cast<unsigned>(a.metric) > GG_METRIC_L2) return GG_ERROR_ARGUMENT;
-    if (a.packed != nullptr && (a.table != nullptr || a.n != a.packed->shape[0])) {
+    if (a.packed != nullptr && (a.table != nullptr || a.n != a.packed->n())) {
         return GG_ERROR_ARGUMENT;
     }
     if (!is_compute_type(a.query_type) || (!a.packed && !is_in(a.table_type, kWeights))) {

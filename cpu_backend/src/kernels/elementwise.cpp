@@ -17,6 +17,8 @@ GG_KERNEL void gelu_table(const Rows& job) {
     map_unary<Float32, Float32>(job, [=](F32 x) { return gelu_by_table(x, table); });
 }
 
+F32 relu(F32 x) { return at_least(zero(), x); }
+
 int64_t count_lanes() { return lanes(); }
 
 constexpr ElementwiseKernels make_table() {
@@ -27,6 +29,7 @@ constexpr ElementwiseKernels make_table() {
         GG_ACTIVATIONS(GG_ENTRY)
     });
     table.activation[kGeluTable][GG_TYPE_F32] = gelu_table;
+    table.activation[kRelu][GG_TYPE_F32] = activate<Float32, relu>;
     return table;
 }
 

@@ -11,7 +11,7 @@ const PackedMethod* method(gg_type type) {
                     PlainValues<GG_TYPE_F16, Float16>, PlainValues<GG_TYPE_BF16, BFloat16>,
                     PlainValues<GG_TYPE_E4M3FN, Float8E4M3>, PlainValues<GG_TYPE_E5M2, Float8E5M2>>(
             type);
-    return plain != nullptr ? plain : panel::block_method<Float32BlockMethod>(type);
+    return plain != nullptr ? plain : block_method<Float32BlockMethod>(type);
 }
 
 // A float32 with a bf16's value.

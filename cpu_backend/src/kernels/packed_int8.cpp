@@ -2,5 +2,5 @@
 #include "kernels/packed/int8.h"
 
 namespace gg::GG_ISA {
-extern constexpr PackedInt8Kernels kPackedInt8Kernels = {panel::block_method<Int8Method>};
+extern constexpr PackedInt8Kernels kPackedInt8Kernels = {block_method<Int8Method>};
 }  // namespace gg::GG_ISA

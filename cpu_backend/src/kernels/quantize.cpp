@@ -30,13 +30,15 @@ inline void prefetch_next_piece(const float* values, int64_t count) {
     }
 }
 
-template <class Format>
+template <class Named>
 void quantize(const float* values, const float* importance, int64_t block_count, char* blocks,
               char* scratch) {
-    constexpr int kValues = Format::kValues;
+    constexpr int kValues = Named::kFormat.values;
+    constexpr int kBytes = Named::kFormat.bytes;
+    constexpr bool kStressesLargeValues = Named::kFormat.stresses_large_values;
     Tile& tile = *reinterpret_cast<Tile*>(scratch);
     tile.has_importance = importance != nullptr;
-    tile.weighted = tile.has_importance || Format::kStressesLargeValues;
+    tile.weighted = tile.has_importance || kStressesLargeValues;
     for (int64_t done = 0; done < block_count; done += lanes()) {
         const int64_t left = block_count - done;
         load_blocks(tile, values + done * kValues, left, kValues, tile.values);
@@ -44,12 +46,12 @@ void quantize(const float* values, const float* importance, int64_t block_count,
         if (tile.has_importance) {
             load_blocks(tile, importance + done * kValues, left, kValues, tile.weights);
             normalize_importance(tile, kValues);
-        } else if (Format::kStressesLargeValues) {
+        } else if (kStressesLargeValues) {
             stress_large_values(tile, kValues);
         }
-        char* const destination = blocks + done * Format::kBytes;
-        Format::write(tile, {left < lanes() ? tile.spare_blocks : destination});
-        if (left < lanes()) memcpy(destination, tile.spare_blocks, left * Format::kBytes);
+        char* const destination = blocks + done * kBytes;
+        BlockWriter<Named>::write(tile, {left < lanes() ? tile.spare_blocks : destination});
+        if (left < lanes()) memcpy(destination, tile.spare_blocks, left * kBytes);
     }
 }
 
@@ -66,19 +68,10 @@ GG_KERNEL bool all_within(const float* values, int64_t count, float limit) {
 
 constexpr QuantizeKernels make_table() {
     QuantizeKernels table = {all_within, {}};
-    table.quantize[GG_TYPE_Q4_0] = quantize<ScaledBlock<4>>;
-    table.quantize[GG_TYPE_Q4_1] = quantize<ShiftedBlock<4>>;
-    table.quantize[GG_TYPE_Q5_0] = quantize<ScaledBlock<5>>;
-    table.quantize[GG_TYPE_Q5_1] = quantize<ShiftedBlock<5>>;
-    table.quantize[GG_TYPE_Q8_0] = quantize<Q8Block>;
-    table.quantize[GG_TYPE_Q2_K] = quantize<Q2KBlock>;
-    table.quantize[GG_TYPE_Q3_K] = quantize<Q3KBlock>;
-    table.quantize[GG_TYPE_Q4_K] = quantize<ShiftedKBlock<4>>;
-    table.quantize[GG_TYPE_Q5_K] = quantize<ShiftedKBlock<5>>;
-    table.quantize[GG_TYPE_Q6_K] = quantize<Q6KBlock>;
-    table.quantize[GG_TYPE_IQ4_NL] = quantize<IQ4NLBlock>;
-    table.quantize[GG_TYPE_IQ4_XS] = quantize<IQ4XSBlock>;
-    table.quantize[GG_TYPE_MXFP4] = quantize<MXFP4Block>;
+    for_each_block_format([&](gg_type type, auto named) {
+        using Named = decltype(named);
+        if constexpr (Named::kFormat.tries.starts > 0) table.quantize[type] = quantize<Named>;
+    });
     return table;
 }
 

@@ -1,49 +1,25 @@
-// ggml's blocks, taken apart. base/src/blocks.c lists each one's fields.
+// Blocks that lie in a row, taken apart.
 //
 // unpack(block, parts) gives a signed byte, its level, for each value, and a scale for each group
 // of kGroup values; with kHasMinimum, a minimum too. Value i is then
 //
 //     scales[i / kGroup] * levels[i] + minimums[i / kGroup]
 //
-// and only the last operation can round. A level is its stored code of kBits bits less kZero, or
-// else kLevels[code].
+// and only the last operation can round.
 #pragma once
 
-#include "array/types.h"
+#include "formats/list.h"
 #include "math/formats.h"
 #include "simd/bytes.h"
 
 namespace gg {
 namespace {
 
-// A block of 256 may write all kMostGroups scales and minimums, though it has fewer.
-constexpr int64_t kMostGroups = 16;
-
+// A block with factors may write all kMostGroups scales and minimums, though it has fewer.
 struct BlockParts {
     char* levels;
     float* scales;
     float* minimums;
-};
-
-template <int64_t kValueCount, int64_t kByteCount, int64_t kGroupLength, int kBitCount,
-          int kZeroCode, bool kMinimum = false>
-struct BlockShape {
-    static constexpr int64_t kValues = kValueCount;
-    static constexpr int64_t kBytes = kByteCount;
-    static constexpr int64_t kGroup = kGroupLength;
-    static constexpr int kBits = kBitCount;
-    static constexpr uint8_t kZero = kZeroCode;
-    static constexpr bool kHasMinimum = kMinimum;
-    static constexpr const int8_t* kLevels = nullptr;
-
-    // Writes levels(run, at), the vector that starts at value 32 * run + at.
-    template <class Levels>
-    static void write_levels(char* dst, Levels levels) {
-#pragma GCC unroll 16
-        for (int64_t i = 0; i < kValues; i += kByteLanes) {
-            write<Bytes>(dst + i, levels(i / 32, i % 32) - kZero);
-        }
-    }
 };
 
 template <class T>
@@ -64,9 +40,9 @@ inline float f16_at(const char* p) {
 using Factors = uint32_t __attribute__((vector_size(16)));
 
 // dst[i] = d * (factor i - zero)
-inline void write_multiples(float* dst, float d, Factors factors, uint8_t zero = 0) {
+inline void write_multiples(float* dst, float d, Factors factors, int8_t zero) {
     using Signed = int8_t __attribute__((vector_size(16)));
-    const Signed centred = reinterpret_cast<Signed>(factors) - static_cast<int8_t>(zero);
+    const Signed centred = reinterpret_cast<Signed>(factors) - zero;
     const auto store = [&](int64_t i, auto extent) {
         const U32 factor = load8_signed(reinterpret_cast<const char*>(&centred) + i, extent);
         Float32::store(reinterpret_cast<char*>(dst + i), mul(splat(d), to_float(factor)), extent);
@@ -76,191 +52,99 @@ inline void write_multiples(float* dst, float d, Factors factors, uint8_t zero =
     if (i < kMostGroups) store(i, First{kMostGroups - i});
 }
 
-// Q4_0, Q4_1, Q5_0 and Q5_1.
-template <int kBits, bool kMinimum>
-struct SmallBlock : BlockShape<32, 4 * kBits + (kMinimum ? 4 : 2), 32, kBits,
-                               kMinimum ? 0 : 1 << (kBits - 1), kMinimum> {
-    static void unpack(const char* b, BlockParts parts) {
-        const char* high = b + (kMinimum ? 4 : 2);
-        *parts.scales = f16_at(b);
-        if constexpr (kMinimum) *parts.minimums = f16_at(b + 2);
-        SmallBlock::write_levels(parts.levels, [=](int64_t, int64_t at) {
-            if constexpr (kBits == 4) return split_nibbles(high, at);
-            return split_nibbles(high + 4, at) | spread_bits(high, at, 16);
-        });
-    }
-};
-
-// Its codes are signed already.
-struct Q8Block : BlockShape<32, 34, 32, 8, 0> {
-    static void unpack(const char* b, BlockParts parts) {
-        *parts.scales = f16_at(b);
-        write_levels(parts.levels, [=](int64_t, int64_t at) { return read<Bytes>(b + 2 + at); });
-    }
-};
-
-// The two-bit fields of a run, as Q2_K, Q3_K and Q6_K lay them out, moved to bit `to`.
-inline Bytes two_bits(const char* p, int64_t run, int64_t to = 0) {
-    return bit_field(read<Bytes>(p + run / 4 * 32), run % 4 * 2, 2, to);
+// Four numbers that follow each other in a field of 2 or 4 bits, each in a byte of its own.
+inline uint32_t spread_four(const char* b, BitField field, int first) {
+    const char* p = b + field.byte(first);
+    uint32_t v = field.width == 4 ? little_endian<uint16_t>(p) : read<uint8_t>(p);
+    v = (v | v << (16 - 2 * field.width)) & ((1U << 2 * field.width) - 1) * 0x00010001;
+    v = (v | v << (8 - field.width)) & ((1U << field.width) - 1) * kEachByte;
+    return little_endian<uint32_t>(reinterpret_cast<const char*>(&v));
 }
 
-struct Q2KBlock : BlockShape<256, 84, 16, 2, 0, true> {
-    static void unpack(const char* b, BlockParts parts) {
-        const auto pairs = read<Factors>(b);
-        write_multiples(parts.scales, f16_at(b + 80), pairs & 0x0F0F0F0F);
-        write_multiples(parts.minimums, -f16_at(b + 82), pairs >> 4 & 0x0F0F0F0F);
-        write_levels(parts.levels,
-                     [=](int64_t run, int64_t at) { return two_bits(b + 16 + at, run); });
-    }
-};
+// The vector of a field's numbers from i on, moved to bit `to`.
+inline Bytes code_bits(const char* b, BitField field, unsigned i, int to) {
+    const unsigned at = i % 32;
+    const char* run = b + field.byte(i - at);
+    if (field.run == 1) return spread_bits(run, at, 1 << to);
+    if (field.run == 16) return split_nibbles(run, at);
+    return bit_field(read<Bytes>(run + at), field.bit(i), field.width, to);
+}
 
-struct Q3KBlock : BlockShape<256, 110, 16, 3, 4> {
-    static void unpack(const char* b, BlockParts parts) {
-        const auto word = [=](int64_t i) { return read<uint32_t>(b + 96 + 4 * i); };
-        const Factors low = Factors{word(0), word(1), word(0), word(1)} >> Factors{0, 0, 4, 4};
-        const Factors high = word(2) >> Factors{0, 2, 4, 6};
-        write_multiples(parts.scales, f16_at(b + 108),
-                        (low & 0x0F0F0F0F) | (high & 0x03030303) << 4, 32);
-        write_levels(parts.levels, [=](int64_t run, int64_t at) {
-            return two_bits(b + 32 + at, run) | bit_field(read<Bytes>(b + at), run, 1, 2);
-        });
-    }
-};
-
-// Q4_K and Q5_K.
-template <int kBits>
-struct ScaledKBlock : BlockShape<256, 16 + 32 * kBits, 32, kBits, 0, true> {
-    // The scales' factors if `which` is 0, and the minimums' if it is 1.
-    static Factors six_bits(const char* b, int64_t which) {
-        const auto first = read<uint32_t>(b + 4 + 4 * which);
-        const uint32_t low = read<uint32_t>(b + 12) >> (4 * which) & 0x0F0F0F0F;
-        return Factors{first & 0x3F3F3F3F, low | (first >> 2 & 0x30303030), 0, 0};
-    }
+template <class Named>
+struct RowBlock {
+    static constexpr const BlockFormat& kFormat = Named::kFormat;
+    static constexpr int64_t kValues = kFormat.values;
+    static constexpr int64_t kBytes = kFormat.bytes;
+    static constexpr int64_t kGroup = kFormat.group;
+    static constexpr bool kHasMinimum = kFormat.minimum.present();
+    // Its codes are levels already, and can be read where they lie.
+    static constexpr bool kStoresLevels = kFormat.codes.is_signed();
+    static constexpr int64_t kCodesAt = kFormat.codes.offset();
 
     static void unpack(const char* b, BlockParts parts) {
-        write_multiples(parts.scales, f16_at(b), six_bits(b, 0));
-        write_multiples(parts.minimums, -f16_at(b + 2), six_bits(b, 1));
-        const char* low = b + (kBits == 5 ? 48 : 16);
-        ScaledKBlock::write_levels(parts.levels, [=](int64_t run, int64_t at) {
-            const Bytes nibbles = bit_field(read<Bytes>(low + run / 2 * 32 + at), run % 2 * 4, 4);
-            if constexpr (kBits == 4) return nibbles;
-            return nibbles | bit_field(read<Bytes>(b + 16 + at), run, 1, 4);
-        });
-    }
-};
-
-struct Q6KBlock : BlockShape<256, 210, 16, 6, 32> {
-    static void unpack(const char* b, BlockParts parts) {
-        write_multiples(parts.scales, f16_at(b + 208), read<Factors>(b + 192));
-        write_levels(parts.levels, [=](int64_t run, int64_t at) {
-            const auto low = read<Bytes>(b + run / 4 * 64 + run % 2 * 32 + at);
-            return bit_field(low, run % 4 / 2 * 4, 4) | two_bits(b + 128 + at, run, 4);
-        });
-    }
-};
-
-constexpr int8_t kNonlinearLevels[] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                       1,    13,   25,  38,  53,  69,  89,  113};
-constexpr int8_t kFp4Halves[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-
-// A block that ends with its codes, of four bits each, which choose from a table.
-template <int64_t kValues, int64_t kBytes, const int8_t* kTable>
-struct TableBlock : BlockShape<kValues, kBytes, 32, 4, 0> {
-    static constexpr const int8_t* kLevels = kTable;
-
-    static void look_up_levels(const char* b, char* levels) {
-        TableBlock::write_levels(levels, [=](int64_t run, int64_t at) {
-            return look_up(kTable, split_nibbles(b + kBytes - kValues / 2 + 16 * run, at));
-        });
-    }
-};
-
-struct Iq4NlBlock : TableBlock<32, 18, kNonlinearLevels> {
-    static void unpack(const char* b, BlockParts parts) {
-        *parts.scales = f16_at(b);
-        look_up_levels(b, parts.levels);
-    }
-};
-
-struct Iq4XsBlock : TableBlock<256, 136, kNonlinearLevels> {
-    // Four scales' factors, from their nibbles and their pairs of high bits.
-    static uint32_t four_factors(uint32_t low, uint32_t high) {
-        low = (low | low << 8) & 0x00FF00FF;
-        low = (low | low << 4) & 0x0F0F0F0F;
-        high = (high | high << 12) & 0x000F000F;
-        high = (high | high << 6) & 0x03030303;
-        const uint32_t factors = low | high << 4;
-        return little_endian<uint32_t>(reinterpret_cast<const char*>(&factors));
+        constexpr SplitField kCodes = kFormat.codes;
+        if constexpr (kFormat.has_factors()) {
+            constexpr int8_t kZero = kFormat.factors.zero;
+            write_multiples(parts.scales, scale(b), factors<0>(b), kZero);
+            if constexpr (kHasMinimum) {
+                write_multiples(parts.minimums, -minimum(b), factors<kFormat.groups()>(b), kZero);
+            }
+        } else {
+            *parts.scales = scale(b);
+            if constexpr (kHasMinimum) *parts.minimums = minimum(b);
+        }
+#pragma GCC unroll 16
+        for (unsigned i = 0; i < kValues; i += kByteLanes) {
+            Bytes codes = code_bits(b, kCodes.low, i, 0);
+            if constexpr (kCodes.high.present())
+                codes |= code_bits(b, kCodes.high, i, kCodes.low.width);
+            if constexpr (kFormat.has_table) codes = look_up(kFormat.table, codes);
+            write<Bytes>(parts.levels + i, codes - uint8_t{kCodes.zero});
+        }
     }
 
-    static void unpack(const char* b, BlockParts parts) {
-        const auto half = [=](int64_t i) {
-            return four_factors(little_endian<uint16_t>(b + 4 + 2 * i), read<uint8_t>(b + 2 + i));
+private:
+    static float scale(const char* b) {
+        if constexpr (!kFormat.has_exponent()) return f16_at(b + kFormat.scale.offset);
+        const uint32_t exponent = read<uint8_t>(b + kFormat.scale.offset);
+        const uint32_t power = exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23;
+        return read<float>(&power);
+    }
+    static float minimum(const char* b) { return f16_at(b + kFormat.minimum.offset); }
+
+    template <int kFirst>
+    static uint32_t four_factors(const char* b) {
+        constexpr SplitField kFields = kFormat.factors;
+        if constexpr (kFields.low.run == 1) {
+            return spread_four(b, kFields.low, kFirst) | spread_four(b, kFields.high, kFirst)
+                                                             << kFields.low.width;
+        }
+        const auto get = [=](BitPiece piece) {
+            return (read<uint32_t>(b + piece.at) >> piece.from & piece.mask()) << piece.to;
         };
-        write_multiples(parts.scales, f16_at(b), Factors{half(0), half(1), 0, 0}, 32);
-        look_up_levels(b, parts.levels);
+        return get(kFormat.four_factors[kFirst / 4][0]) | get(kFormat.four_factors[kFirst / 4][1]);
+    }
+
+    // Each group's factor, from this one on.
+    template <int kFirst>
+    static Factors factors(const char* b) {
+        if constexpr (kFormat.factors.low.run == sizeof(Factors)) {
+            constexpr BitPiece kPiece = kFormat.four_factors[kFirst / 4][0];
+            return read<Factors>(b + kPiece.at) >> kPiece.from & kPiece.mask();
+        } else if constexpr (kFormat.groups() == kMostGroups) {
+            return Factors{four_factors<kFirst>(b), four_factors<kFirst + 4>(b),
+                           four_factors<kFirst + 8>(b), four_factors<kFirst + 12>(b)};
+        } else {
+            return Factors{four_factors<kFirst>(b), four_factors<kFirst + 4>(b), 0, 0};
+        }
     }
 };
 
-// Its levels are doubled to make them whole, and so its scale is 2^(exponent - 128).
-struct Mxfp4Block : TableBlock<32, 17, kFp4Halves> {
-    static void unpack(const char* b, BlockParts parts) {
-        const uint32_t exponent = read<uint8_t>(b);
-        const uint32_t scale = exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23;
-        *parts.scales = read<float>(&scale);
-        look_up_levels(b, parts.levels);
-    }
-};
-
-// Calls visit(block) with the type's format, if it is a block format. With no default, a type that
-// is left out fails the build.
-template <class Visit>
-constexpr void with_block_format(gg_type type, Visit visit) {
-    switch (type) {
-        case GG_TYPE_Q4_0:
-            return visit(SmallBlock<4, false>{});
-        case GG_TYPE_Q4_1:
-            return visit(SmallBlock<4, true>{});
-        case GG_TYPE_Q5_0:
-            return visit(SmallBlock<5, false>{});
-        case GG_TYPE_Q5_1:
-            return visit(SmallBlock<5, true>{});
-        case GG_TYPE_Q8_0:
-            return visit(Q8Block{});
-        case GG_TYPE_Q2_K:
-            return visit(Q2KBlock{});
-        case GG_TYPE_Q3_K:
-            return visit(Q3KBlock{});
-        case GG_TYPE_Q4_K:
-            return visit(ScaledKBlock<4>{});
-        case GG_TYPE_Q5_K:
-            return visit(ScaledKBlock<5>{});
-        case GG_TYPE_Q6_K:
-            return visit(Q6KBlock{});
-        case GG_TYPE_IQ4_NL:
-            return visit(Iq4NlBlock{});
-        case GG_TYPE_IQ4_XS:
-            return visit(Iq4XsBlock{});
-        case GG_TYPE_MXFP4:
-            return visit(Mxfp4Block{});
-        case GG_TYPE_F32:
-        case GG_TYPE_F16:
-        case GG_TYPE_BF16:
-        case GG_TYPE_F64:
-        case GG_TYPE_E4M3FN:
-        case GG_TYPE_E5M2:
-        case GG_TYPE_INVALID:
-            return;
-    }
-}
-
-// Calls visit(type, block) for each block format, to fill a table.
+// Calls visit(type, its RowBlock) for each block format, to fill a table.
 template <class Visit>
 constexpr void for_each_block_type(Visit visit) {
-    for (int id = GG_TYPE_Q4_0; id < 2 * kTypeSlots; id++) {  // past the slots is a build error
-        const auto type = static_cast<gg_type>(id);
-        with_block_format(type, [&](auto block) { visit(type, block); });
-    }
+    for_each_block_format(
+        [&](gg_type type, auto named) { visit(type, RowBlock<decltype(named)>{}); });
 }
 
 }  // namespace

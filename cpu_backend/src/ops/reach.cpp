@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/list.h"
 #include "kernels/quantize/table.h"
 
 namespace gg {
@@ -14,37 +15,17 @@ struct Reach {
     double offset = 0;
 };
 
-Reach reach_of(gg_type format) {
-    constexpr double kHalf = kLargestHalf;
-    switch (format) {
-        case GG_TYPE_Q4_0:
-            return {8 * kHalf};
-        case GG_TYPE_Q5_0:
-            return {16 * kHalf};
-        case GG_TYPE_Q8_0:
-        case GG_TYPE_IQ4_NL:
-            return {127 * kHalf};
-        case GG_TYPE_Q3_K:
-            return {4 * kHalf * 32};
-        case GG_TYPE_Q6_K:
-            return {32 * kHalf * 128};
-        case GG_TYPE_IQ4_XS:
-            return {127 * kHalf * 32};
-        case GG_TYPE_Q4_1:
-            return {15 * kHalf, kHalf};
-        case GG_TYPE_Q5_1:
-            return {31 * kHalf, kHalf};
-        case GG_TYPE_Q2_K:
-            return {3 * kHalf * 15, kHalf * 15};
-        case GG_TYPE_Q4_K:
-            return {15 * kHalf * 63, kHalf * 63};
-        case GG_TYPE_Q5_K:
-            return {31 * kHalf * 63, kHalf * 63};
-        case GG_TYPE_MXFP4:
-            return {6 * 0x1p125};  // more would decode as infinity
-        default:
-            return {kHalf};
-    }
+Reach reach_of(gg_type type) {
+    Reach reach = {};
+    with_block_format(type, [&](auto named) {
+        const BlockFormat& format = named.kFormat;
+        const SplitField& factors = format.factors;
+        const int factor = std::max({1, -factors.lowest(), factors.highest()});
+        // A greater power of two would decode as infinity.
+        const double scale = format.has_exponent() ? 0x1p124 : kLargestHalf * double(factor);
+        reach = {scale * format.largest_level(), format.minimum.present() ? scale : 0};
+    });
+    return reach;
 }
 
 }  // namespace

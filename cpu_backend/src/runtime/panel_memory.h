@@ -2,11 +2,16 @@
 // pages, so small weights share them.
 #pragma once
 
-#include "ops/packed.h"
+#include <cstdint>
+#include <memory>
 
 namespace gg {
 
 // Aligned to a cache line. Throws std::bad_alloc.
-PanelMemory allocate_panels(int64_t bytes);
+std::shared_ptr<char> allocate_panels(int64_t bytes);
+
+// For part of a read-only map of a file. Its pages stay in the system's cache, and come back if
+// they are read.
+void let_go_of_mapped(const char* first, const char* end);
 
 }  // namespace gg

@@ -1,5 +1,6 @@
 // gg.cpu's conversions and get_rows.
 #include "conversions.h"
+#include "cpu/packed.h"
 #include "cpu/plain_array.h"
 #include "cpu/run.h"
 
@@ -94,7 +95,7 @@ Ref cast_bytes(const Call& call) {
 constexpr Signature kGetRows = R"(get_rows($module, table, ids, /, dtype='float32', *, out=None)
 --
 
-Look up rows of a float array or a gg.Quantized, and convert them in the same pass.
+Look up rows of a float array, a gg.Quantized or a gg.cpu.Packed, and convert them in the same pass.
 
 The result has the shape ids.shape + table.shape[1:], and the values that cast gives. Only those
 rows are read. An id outside the table is an IndexError, and so is a negative one.
@@ -105,9 +106,11 @@ rows are read. An id outside the table is an IndexError, and so is a negative on
 )";
 
 Ref get_rows(const Call& call) {
-    Operand table = input(call, "table", call[0], {kFloatsOrBlocks, GG_TYPE_F64});
+    const gg_packed* packed = packed_weight(call[0]);
+    Operand table =
+        input(call, "table", packed ? nullptr : call[0], {kFloatsOrBlocks, GG_TYPE_F64});
     const Dtype dtype = call[2] ? parse_dtype(call.function, call[2]) : Dtype{GG_TYPE_F32};
-    const long long rows = table.ndim > 0 ? table.shape[0] : 0;
+    const long long rows = packed ? packed->shape[0] : table.ndim > 0 ? table.shape[0] : 0;
     Operand ids(PyArray_CheckExact(call[1]) ? Ref::share(call[1])
                                             : call_intake("as_ids", "OL", call[1], rows));
     if (!PyArray_ISINTEGER(ids.array.array())) {
@@ -119,7 +122,11 @@ Ref get_rows(const Call& call) {
     }
     Result result(call, call.optional(3), {}, {&table, &ids});
     result.swapped = dtype.swapped;
-    run(call.function, operators->get_rows, table, ids, dtype.type, result);
+    if (packed != nullptr) {
+        run(call.function, operators->get_packed_rows, *packed, ids, dtype.type, result);
+    } else {
+        run(call.function, operators->get_rows, table, ids, dtype.type, result);
+    }
     return result.finish();
 }
 

@@ -1,6 +1,8 @@
 // gg.cpu.pack and gg.cpu.Packed
 #include "cpu/packed.h"
 
+#include <cstring>
+
 #include "cpu/run.h"
 
 namespace gg {
@@ -27,8 +29,14 @@ void destroy(PyObject* self) {
 }
 
 PyObject* shape(PyObject* self, void* /*closure*/) {
-    const long long n = weight_of(self).shape[0], k = weight_of(self).shape[1];
-    return Py_BuildValue("LL", n, k);
+    const gg_packed& weight = weight_of(self);
+    return PyArray_IntTupleFromIntp(weight.ndim, reinterpret_cast<const npy_intp*>(weight.shape));
+}
+
+Py_ssize_t length(PyObject* self) { return weight_of(self).shape[0]; }
+
+PyObject* format(PyObject* self, void* /*closure*/) {
+    return PyUnicode_FromString(gg_type_name(weight_of(self).type));
 }
 
 PyObject* nbytes(PyObject* self, void* /*closure*/) {
@@ -41,9 +49,8 @@ PyObject* compute(PyObject* self, void* /*closure*/) {
 
 PyObject* repr(PyObject* self) {
     const gg_packed& weight = weight_of(self);
-    return PyUnicode_FromFormat("Packed(shape=(%lld, %lld), weight='%s', compute='%s')",
-                                static_cast<long long>(weight.shape[0]),
-                                static_cast<long long>(weight.shape[1]), gg_type_name(weight.type),
+    return PyUnicode_FromFormat("Packed(shape=%s, weight='%s', compute='%s')",
+                                weight.dimensions().text().c_str(), gg_type_name(weight.type),
                                 kComputeNames[weight.compute]);
 }
 
@@ -54,12 +61,13 @@ Ref attribute(const char* module, const char* name) {
 // An array or a Quantized.
 Ref unpacked(const gg_packed& weight) {
     const bool blocks = is_block_type(weight.type);
-    const npy_intp dims[] = {weight.shape[0],
-                             blocks ? bytes_of(weight.type, weight.shape[1]) : weight.shape[1]};
+    npy_intp dims[3];
+    std::copy_n(weight.shape, weight.ndim, dims);
+    if (blocks) dims[weight.ndim - 1] = bytes_of(weight.type, weight.k());
     PyArray_Descr* descr =
         blocks ? PyArray_DescrFromType(NPY_UINT8)
                : reinterpret_cast<PyArray_Descr*>(descr_of({weight.type}).release());
-    Ref rows(PyArray_Empty(2, dims, descr, 0));
+    Ref rows(PyArray_Empty(weight.ndim, dims, descr, 0));
     run("Packed", operators->unpack, weight, PyArray_BYTES(rows.array()));
     if (!blocks) return rows;
     return Ref(PyObject_CallFunction(attribute("gg", "Quantized").get(), "Os", rows.get(),
@@ -75,12 +83,28 @@ Ref reduced(const gg_packed& weight) {
     return Ref(Py_BuildValue("O(O)", repack.get(), unpacked(weight).get()));
 }
 
-PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
+template <Ref (*kBody)(const gg_packed&)>
+PyObject* method(PyObject* self, PyObject* /*unused*/) {
     try {
-        return reduced(weight_of(self)).release();
+        return kBody(weight_of(self)).release();
     } catch (const PythonError&) {
         return nullptr;
     }
+}
+
+PyObject* refuse_array(PyObject* /*self*/, PyObject* /*arguments*/, PyObject* /*keywords*/) {
+    PyErr_SetString(PyExc_TypeError, "a gg.cpu.Packed is no array. Its unpack() gives the weight");
+    return nullptr;
+}
+
+// Whether an array is a view of a read-only mmap, as the tensors of gg.checkpoint.open are.
+bool is_mapped(PyObject* owner) {
+    while (owner != nullptr && (PyArray_Check(owner) || PyMemoryView_Check(owner))) {
+        owner = PyArray_Check(owner) ? PyArray_BASE(reinterpret_cast<PyArrayObject*>(owner))
+                                     : PyMemoryView_GET_BASE(owner);
+    }
+    if (owner == nullptr || std::strcmp(Py_TYPE(owner)->tp_name, "mmap.mmap") != 0) return false;
+    return PyMemoryView_GET_BUFFER(Ref(PyMemoryView_FromObject(owner)).get())->readonly != 0;
 }
 
 constexpr char kPackedDoc[] = R"(A weight that gg.cpu.pack has laid out for gg.cpu.linear.
@@ -88,20 +112,29 @@ constexpr char kPackedDoc[] = R"(A weight that gg.cpu.pack has laid out for gg.c
 It is immutable, may be shared among threads, and pickles as its weight.
 
 >>> packed = gg.cpu.pack(np.ones((16, 32), np.float16))
->>> packed.shape, packed.nbytes, packed.compute
-((16, 32), 1024, 'float32')
+>>> packed.shape, packed.nbytes, packed.format, packed.compute
+((16, 32), 1024, 'float16', 'float32')
 )";
 
 void define_type(PyObject* module) {
     static PyGetSetDef properties[] = {
-        {"shape", shape, nullptr, "The weight's shape in values: (n, k).", nullptr},
+        {"shape", shape, nullptr, "The weight's shape in values.", nullptr},
+        {"format", format, nullptr, "The name of the stored weight's block format or float type.",
+         nullptr},
         {"nbytes", nbytes, nullptr, "The size of the copy, with its padding.", nullptr},
         {"compute", compute, nullptr, R"("float32", "bf16" or "int8".)", nullptr},
         {}};
-    static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
+    static PyMethodDef methods[] = {
+        {"unpack", method<unpacked>, METH_NOARGS,
+         "unpack($self, /)\n--\n\nA copy of the stored weight: an array or a gg.Quantized."},
+        {"__reduce__", method<reduced>, METH_NOARGS, nullptr},
+        {"__array__", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(refuse_array)),
+         METH_VARARGS | METH_KEYWORDS, nullptr},
+        {}};
     PyType_Slot slots[] = {{Py_tp_doc, const_cast<char*>(kPackedDoc)},
                            {Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
                            {Py_tp_repr, reinterpret_cast<void*>(repr)},
+                           {Py_mp_length, reinterpret_cast<void*>(length)},
                            {Py_tp_getset, properties},
                            {Py_tp_methods, methods},
                            {}};
@@ -127,6 +160,8 @@ constexpr Signature kPack = R"(pack($module, weight, /, *, compute='float32')
 
 Copy an (n, k) float array or gg.Quantized into the layout that linear is fastest on.
 
+It also takes a stack of them, (experts, n, k).
+
 compute="float32" keeps linear's error bound. "bf16" rounds a float weight and x to bfloat16, which
 adds up to 2^-7 * sum(|x * w|). "int8" keeps a gg.Quantized as it is and rounds each 32 values of x
 to int8, which adds up to max(|x|) / 250 * sum(|w|) for each such block. "float32" and "int8" give
@@ -140,12 +175,11 @@ the same bits on every CPU with FMA, and for a row whatever rows come with it.
 Ref pack(const Call& call) {
     const gg_compute how = parse_compute(call[1]);
     if (packed_weight(call[0]) != nullptr) {
-        fail(PyExc_TypeError,
-             "pack: weight is packed already; pass the weight that it was made from");
+        fail(PyExc_TypeError, "pack: weight is packed already; pass weight.unpack()");
     }
     const Operand weight = input(call, "weight", call[0], {kWeights});
     Ref self(packed_type->tp_alloc(packed_type, 0));
-    run(call.function, operators->pack, weight, how,
+    run(call.function, operators->pack, weight, is_mapped(weight.array.get()), how,
         reinterpret_cast<PackedObject*>(self.get())->weight);
     return self;
 }

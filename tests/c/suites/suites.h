@@ -20,6 +20,7 @@ void test_activations();
 void test_arithmetic();
 void test_linear();
 void test_packed();
+void test_partition();
 void test_softmax();
 void test_norms();
 void test_row_hashes();

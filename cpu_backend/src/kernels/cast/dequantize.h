@@ -1,8 +1,6 @@
 // ggml's blocks to float32.
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/loop.h"
 #include "math/blocks.h"
 
@@ -19,8 +17,8 @@ void dequantize_row(const char* __restrict x, char* __restrict z, int64_t n, int
         float scales[kMostGroups];
         float minimums[kMostGroups];
         Block::unpack(x, {levels, scales, minimums});
-        // Q8_0 stores levels, so they are read in place and their copy is optimised away.
-        const char* source = std::is_same_v<Block, Q8Block> ? x + 2 : levels;
+        // The copy of levels that are read in place is optimised away.
+        const char* source = Block::kStoresLevels ? x + Block::kCodesAt : levels;
         for (int64_t group = 0; group < Block::kValues / Block::kGroup; group++) {
             const int64_t first = group * Block::kGroup;
             const auto store = [&](int64_t j, auto extent) {

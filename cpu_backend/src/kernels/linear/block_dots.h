@@ -27,20 +27,20 @@ struct BlockReader {
     alignas(kByteLanes) float minimums[kValues == 32 ? 1 : kMostGroups];
 
     void unpack(const char* p) {
-        if constexpr (Block::kBits == 8) {
+        if constexpr (Block::kStoresLevels) {
             char unused[kValues];
             Block::unpack(p, {unused, scales, minimums});
         } else {
             Block::unpack(p, {levels, scales, minimums});
             through_memory(levels);
         }
-        if constexpr (Block::kBits != 8) through_memory(scales);
+        if constexpr (!Block::kStoresLevels) through_memory(scales);
         if constexpr (Block::kHasMinimum) through_memory(minimums);
     }
 
     template <class X>
     F32 add_run(const char* p, int64_t run, X x, F32 sum) const {
-        const char* bytes = Block::kBits == 8 ? p + kBytes - kValues : levels + 32 * run;
+        const char* bytes = Block::kStoresLevels ? p + Block::kCodesAt : levels + 32 * run;
         const auto level = [=](int64_t i) { return to_float(load8_signed(bytes + i, Whole{})); };
 #pragma GCC unroll 2
         for (int64_t first = 0; first < 32; first += Block::kGroup) {

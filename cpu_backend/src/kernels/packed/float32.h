@@ -79,7 +79,7 @@ struct BlockValues : Block {
                 on_quad(quad);
                 unrolled<kVectors>([&](int v) {
                     const U32 codes = sub_bytes(Block::codes(columns.fields(v, offset), quad),
-                                                splat_bits(Block::kOffset * panel::kEachByte));
+                                                splat_bits(Block::kOffset * kEachByte));
                     unrolled<4>([&](int i) {
                         const F32 code = to_float(signed_byte(codes, i));
                         emit(quad, i, v,

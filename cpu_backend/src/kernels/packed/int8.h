@@ -112,10 +112,6 @@ struct Int8Method {
         }
     }
 
-    static void prepare(const PackedInput& input) {
-        round_strip<Block::kGroup>(input, Block::kOffset + kCentre, !kFull);
-    }
-
     GG_KERNEL static void expand(const Columns<Tiles::kVectors>& columns, int64_t offset,
                                  int64_t steps, char* __restrict expanded) {
         for (int64_t done = 0; done < steps; done += kGroups, offset += Block::kBytes) {
@@ -198,7 +194,8 @@ struct Int8Method {
     }
 
     static constexpr PackedMethod kMethod = [] {
-        PackedMethod method = {Tiles::kRows, 32 / Block::kGroup * sizeof(Record), prepare,
+        PackedMethod method = {Tiles::kRows, 32 / Block::kGroup * sizeof(Record),
+                               round_for<Block::kGroup, Block::kOffset + kCentre, !kFull>,
                                multiply};
         if constexpr (Block::kHasMinimum && kGroups > 1) method.misses_bound = cancels;
         return method;

@@ -5,32 +5,30 @@
 // bit 0. The others are strung across the bits that are left at the top.
 #pragma once
 
-namespace gg {
+#include "formats/block_format.h"
 
-// In each byte of a word, `width` bits from bit `from` are a code's bits from bit `to`.
-struct CodePiece {
-    unsigned word, from, width, to;
-};
+namespace gg {
+namespace {
 
 struct OddCodes {
     static constexpr unsigned kQuads = 8;
     static constexpr unsigned kMostPieces = 3;
 
-    CodePiece pieces[kQuads][kMostPieces];  // those that aren't needed have no width
+    BitPiece pieces[kQuads][kMostPieces];
 };
 
-static constexpr OddCodes odd_codes(unsigned bits) {
+constexpr OddCodes odd_codes(unsigned bits) {
     OddCodes codes = {};
     const unsigned in_word = 8 / bits;
     const unsigned top = in_word * bits;
     unsigned quad = 0;
     for (; quad < in_word * bits; quad++) {
-        codes.pieces[quad][0] = {quad / in_word, quad % in_word * bits, bits, 0};
+        codes.pieces[quad][0] = {4 * (quad / in_word), quad % in_word * bits, bits, 0};
     }
     for (unsigned word = 0, from = top; quad < OddCodes::kQuads; quad++) {
         for (unsigned to = 0, piece = 0; to < bits; piece++) {
             const unsigned width = bits - to < 8 - from ? bits - to : 8 - from;
-            codes.pieces[quad][piece] = {word, from, width, to};
+            codes.pieces[quad][piece] = {4 * word, from, width, to};
             to += width;
             from += width;
             if (from == 8) word++, from = top;
@@ -39,4 +37,5 @@ static constexpr OddCodes odd_codes(unsigned bits) {
     return codes;
 }
 
+}  // namespace
 }  // namespace gg

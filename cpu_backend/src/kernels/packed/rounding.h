@@ -207,5 +207,11 @@ GG_KERNEL void round_strip(const PackedInput& arguments, int offset, bool paired
     }
 }
 
+// Formats that take x in the same form get the same function, which is how they come to share it.
+template <int kGroup, int kOffset, bool kPaired>
+void round_for(const PackedInput& input) {
+    round_strip<kGroup>(input, kOffset, kPaired);
+}
+
 }  // namespace
 }  // namespace gg

@@ -55,8 +55,8 @@ static constexpr int64_t packed_scratch_bytes(int64_t m) {
 // from the last, and can be multiplied in parts that begin at a strip.
 struct PackedMethod {
     int64_t most_strip_rows;
-    int64_t prepared_bytes;  // for each 32 values of a row, or part of 32
-    void (*prepare)(const PackedInput&);
+    int64_t prepared_bytes;               // for each 32 values of a row, or part of 32
+    void (*prepare)(const PackedInput&);  // methods with the same one can share its work
     void (*multiply)(const PackedProduct&);
     // Whether a panel's products could miss the error bound. Null if none can.
     bool (*misses_bound)(const char* panel, int64_t bytes) = nullptr;

@@ -33,16 +33,22 @@ struct UnclippedBytes {
 // IQ4's levels. Cut the line at the multiples of 14, and piece i holds midpoint i alone, so one
 // comparison finds the code.
 struct UnevenLevels {
-    static constexpr float kLevels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                          1,    13,   25,  38,  53,  69,  89,  113};
-    static constexpr float kMidpoints[16] = {-115.5, -93.5, -74,  -57,  -42, -28.5, -16, -4.5,
-                                             7,      19,    31.5, 45.5, 61,  79,    101};
+    struct Tables {
+        float levels[16], midpoints[16];
+    };
+    static constexpr Tables kTables = [] {
+        Tables tables = {};
+        for (int i = 0; i < 16; i++) tables.levels[i] = IQ4_NL::kFormat.table[i];
+        for (int i = 0; i < 15; i++)
+            tables.midpoints[i] = (tables.levels[i] + tables.levels[i + 1]) / 2;
+        return tables;
+    }();
 
     static U32 code(F32 t) {
         const U32 piece = Integers{0, 14}.code(add(mul(t, splat(1 / 14.0F)), splat(7.5F)));
-        return add(piece, where(less(one_of_16(kMidpoints, piece), t), splat_bits(1)));
+        return add(piece, where(less(one_of_16(kTables.midpoints, piece), t), splat_bits(1)));
     }
-    static F32 level(F32 t) { return one_of_16(kLevels, code(t)); }
+    static F32 level(F32 t) { return one_of_16(kTables.levels, code(t)); }
 };
 
 // MXFP4's levels: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, of either sign.

@@ -51,8 +51,7 @@ struct Blocks {
 
     void put_half(int offset, F32 v) const { put<2>(offset, Float16::to_code(v)); }
 
-    // Bits kShift and up of kCount codes, as the fields of base's blocks.c: they fill the low
-    // kWidth bits of kRun bytes, then their next bits, and so on, before they move to the next run.
+    // Bits kShift and up of kCount codes, as a BitField.
     template <int kCount, int kWidth, int kRun, int kShift = 0>
     void put_fields(int offset, const U32* codes) const {
         constexpr uint32_t kMask = ((1U << kWidth) - 1) * 0x01010101U;
@@ -67,6 +66,19 @@ struct Blocks {
             }
             return word;
         });
+    }
+
+    // The same for a run of 1, where they all fit a word.
+    template <int kCount, int kWidth, int kShift = 0>
+    void put_adjacent(int offset, const U32* codes) const {
+        U32 word = splat_bits(0);
+        for (int quad = 0; quad < kCount / 4; quad++) {
+            U32 v = keep_bits(shr(codes[quad], kShift), ((1U << kWidth) - 1) * 0x01010101U);
+            v = keep_bits(bit_or(v, shr(v, 8 - kWidth)), 0x00FF00FF);
+            v = keep_bits(bit_or(v, shr(v, 16 - 2 * kWidth)), 0xFFFF);
+            word = bit_or(word, shl(v, 4 * kWidth * quad));
+        }
+        put<kCount * kWidth / 8>(offset, word);
     }
 };
 

@@ -27,6 +27,24 @@ F32 scale_block(Tile& tile, Grid grid, F32 peak, const Effort<float>& effort) {
     return scale;
 }
 
+// Blocks of 32 four-bit floats: the same, with the scale's exponent. It tries the power of two that
+// puts the peak between 4 and 8, where it may be clipped to 6, and the next, where it never is.
+inline U32 exponent_block(Tile& tile) {
+    const Group group = tile.group(0, 32);
+    const U32 peak_exponent = shr(magnitude_bits(Extremes(tile.values, 32).peak()), 23);
+    const U32 fine = max_int(sub(peak_exponent, splat_bits(2)), splat_bits(0));
+    const U32 coarse = add(fine, splat_bits(1));
+    const auto place = [](U32 exponent) {
+        return Scaling{as_float(shl(sub(splat_bits(254), exponent), 23))};
+    };
+    const auto error = [&](U32 exponent) {
+        return Residuals(group, FourBitFloats{}, place(exponent)).rr;
+    };
+    const U32 exponent = select(less(mul(error(coarse), splat(4)), error(fine)), coarse, fine);
+    encode_group(group, FourBitFloats{}, place(exponent), tile.codes);
+    return exponent;
+}
+
 // The fp16 whose allowed multiples come nearest to a block's scales, or to its offsets. That is the
 // search for a scale over again, with the stiffnesses as weights.
 inline F32 fit_unit(const Group& scales, F32 peak, Integers allowed) {

@@ -1,4 +1,4 @@
-// Where each format's search starts, and how long it goes on.
+// Where the searches start.
 #pragma once
 
 #include "kernels/quantize/search.h"
@@ -6,13 +6,6 @@
 namespace gg {
 namespace {
 
-struct Tries {
-    int starts;
-    int scales = 0;   // multiples of the block's scale, for each group
-    int offsets = 0;  // multiples of its minimum, for each of those
-};
-
-// A few important columns make the error a rougher function of the scale, so it takes more tries.
 template <class Start>
 struct Effort {
     const Start* list;
@@ -55,18 +48,16 @@ constexpr Overhang k5BitOverhangs[] = {
     {0.6, 0.6},   {1, 0},       {0.2, 0},    {-0.8, 0.2},  {-0.2, 1},    {0.4, 0.8},
     {-0.4, -0.2}, {-0.6, -1.2}, {0.4, -0.4}, {0.8, 0.4},   {-1.2, -0.4}, {-0.8, -0.8}};
 
-constexpr Effort<float> kQ40Effort{k4BitStarts, {4}, {16}};
-constexpr Effort<float> kQ50Effort{k5BitStarts, {8}, {16}};
-constexpr Effort<float> kQ80Effort{k8BitStarts, {3}, {2}};
-constexpr Effort<float> kIQ4NLEffort{kUnevenStarts, {8}, {12}};
-constexpr Effort<float> kQ3KEffort{k3BitStarts, {5, 2}, {12, 3}};
-constexpr Effort<float> kQ6KEffort{k6BitStarts, {12, 2}, {16, 2}};
-constexpr Effort<float> kIQ4XSEffort{kUnevenStarts, {8, 2}, {10, 2}};
-constexpr Effort<Overhang> kQ41Effort{k4BitOverhangs, {8}, {24}};
-constexpr Effort<Overhang> kQ51Effort{k5BitOverhangs, {10}, {24}};
-constexpr Effort<Overhang> kQ2KEffort{k2BitOverhangs, {7, 2, 2}, {17, 4, 3}};
-constexpr Effort<Overhang> kQ4KEffort{k4BitOverhangs, {10, 3, 2}, {24, 4, 3}};
-constexpr Effort<Overhang> kQ5KEffort{k5BitOverhangs, {10, 3, 2}, {24, 4, 3}};
+constexpr const float* scale_starts(const BlockFormat& format) {
+    const float* const by_bits[] = {k3BitStarts, k4BitStarts, k5BitStarts, k6BitStarts};
+    if (format.has_table) return kUnevenStarts;
+    return format.codes.is_signed() ? k8BitStarts : by_bits[format.codes.bits() - 3];
+}
+
+constexpr const Overhang* overhangs(const BlockFormat& format) {
+    const Overhang* const by_bits[] = {k4BitOverhangs, k5BitOverhangs};
+    return format.codes.bits() == 2 ? k2BitOverhangs : by_bits[format.codes.bits() - 4];
+}
 
 }  // namespace
 }  // namespace gg

@@ -2,6 +2,7 @@
 // bytes depend neither on its neighbours nor on the instruction set.
 #pragma once
 
+#include "formats/list.h"
 #include "kernels/quantize/table.h"
 #include "simd/simd.h"
 
@@ -9,8 +10,6 @@ namespace gg {
 namespace {
 
 constexpr int kMostValues = 256;  // in a block
-constexpr int kMostGroups = 16;   // in a block
-constexpr int kMostBytes = 210;   // of a block
 
 // Too small a scale for any format to store. It stands in for zero, which has no reciprocal.
 constexpr float kNegligible = 0x1p-34F;
@@ -49,7 +48,7 @@ struct Tile {
     F32 offsets[kMostGroups];
     F32 stiffnesses[kMostGroups];
     float staged[kMostValues * lanes()];  // these two are for a tile that isn't full
-    char spare_blocks[kMostBytes * lanes()];
+    char spare_blocks[kLargestBlockBytes * lanes()];
     bool has_importance;
     bool weighted;  // by importance, or else by size
 

@@ -65,7 +65,7 @@ GG_KERNEL void measure_floats(const Measure& job) {
 // The vector from value i on of the block at p, which the reader has unpacked.
 template <class Block>
 F32 values_of(const BlockReader<Block>& reader, const char* p, int64_t i) {
-    const char* levels = Block::kBits == 8 ? p + Block::kBytes - Block::kValues : reader.levels;
+    const char* levels = Block::kStoresLevels ? p + Block::kCodesAt : reader.levels;
     const F32 level = to_float(load8_signed(levels + i, Whole{}));
     const F32 scale = splat(reader.scales[i / Block::kGroup]);
     return Block::kHasMinimum ? fma(scale, level, splat(reader.minimums[i / Block::kGroup]))

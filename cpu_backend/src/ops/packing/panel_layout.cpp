@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "array/rows.h"
+#include "formats/list.h"
 #include "kernels/packed/odd_codes.h"
 #include "kernels/packed/table.h"
 
@@ -57,110 +58,85 @@ struct FifthBits {
 };
 
 template <class Convert>
-void move_field(const char* src, int64_t src_step, char* dst, int64_t dst_step, Convert convert) {
+void move_field(const char* src, int64_t src_step, char* dst, int64_t dst_step, int64_t rows,
+                Convert convert) {
     decltype(convert(0)) field = 0;
-    for (int64_t row = 0; row < kPanelRows; row++) {
+    for (int64_t row = 0; row < rows; row++) {
         memcpy(&field, src + row * src_step, sizeof field);
         field = convert(field);
         memcpy(dst + row * dst_step, &field, sizeof field);
     }
 }
 
-// The low or the high bits of a block's codes, from a word on. They fill the low bits of `run`
-// words' bytes, then their next bits, and so on, before they move to the next run.
-struct Plane {
-    unsigned word, width, run;
-
-    constexpr CodePiece piece(unsigned quad, unsigned to) const {
-        const unsigned per_run = run * 8 / width;
-        return {word + quad / per_run * run + quad % run, quad % per_run / run * width, width, to};
-    }
-};
+// Where a quad of codes has its bits in one of a block's fields, once that is interleaved.
+constexpr BitPiece piece_of(BitField field, unsigned quad, unsigned to) {
+    if (field.run == 1) field.run = 4;  // FifthBits has done that
+    return {field.byte(4 * quad), field.bit(4 * quad), static_cast<unsigned>(field.width), to};
+}
 
 // A word of each of four rows.
 using Words [[gnu::vector_size(16)]] = uint32_t;
 
-// Turns a block's codes, which begin at byte kOffset, from two planes into OddCodes or back.
-template <int64_t kOffset, unsigned kQuads, const Plane& kLow, const Plane& kHigh, bool kToPanel>
-[[gnu::flatten]] void rearrange(char* block) {
-    constexpr unsigned kBits = kLow.width + kHigh.width;
-    constexpr int64_t kWords = kQuads * kBits / 8;
-    static constexpr OddCodes kOdd = odd_codes(kBits);
+// Turns a block's codes from their two fields into OddCodes, or back.
+template <class Named, bool kToPanel>
+[[gnu::flatten]] void rearrange(char* block, Range lanes) {
+    static constexpr SplitField kCodes = Named::kFormat.codes;
+    static constexpr OddCodes kOdd = odd_codes(kCodes.bits());
+    constexpr unsigned kQuads = kCodes.low.count / 4;
     const auto piece = [](bool in_panel, unsigned quad, unsigned i) {
-        if (!in_panel)
-            return i == 0   ? kLow.piece(quad, 0)
-                   : i == 1 ? kHigh.piece(quad, kLow.width)
-                            : CodePiece{};
-        CodePiece found = kOdd.pieces[quad % OddCodes::kQuads][i];
-        found.word += quad / OddCodes::kQuads * kBits;
-        return found;
+        if (in_panel) {
+            BitPiece found = kOdd.pieces[quad % OddCodes::kQuads][i];
+            found.at += kCodes.offset() + quad / OddCodes::kQuads * 4 * kCodes.bits();
+            return found;
+        }
+        if (i == 1) return piece_of(kCodes.high, quad, kCodes.low.width);
+        return i == 0 ? piece_of(kCodes.low, quad, 0) : BitPiece{kCodes.offset(), 0, 0, 0};
     };
-    const auto mask = [](unsigned width) { return ((1U << width) - 1) * 0x01010101; };
 
+    const int64_t end = lanes.end();
 #pragma GCC unroll 1
-    for (int64_t row = 0; row < kPanelRows; row += 4) {
-        const auto at = [&](int64_t word) {
-            return block + (kOffset + 4 * word) * kPanelRows + 4 * row;
-        };
-        Words after[kWords] = {};
+    for (int64_t row = lanes.first / 4 * 4; row < end; row += 4) {
+        const auto address = [&](int64_t at) { return block + at * kPanelRows + 4 * row; };
+        Words after[kCodes.bytes() / 4] = {};
         // Unrolled so that shifts are constants.
 #pragma GCC unroll 64
         for (unsigned quad = 0; quad < kQuads; quad++) {
             Words codes = {};
             for (unsigned i = 0; i < OddCodes::kMostPieces; i++) {
-                const auto [word, from, width, to] = piece(!kToPanel, quad, i);
+                const BitPiece old = piece(!kToPanel, quad, i);
                 Words before;
-                memcpy(&before, at(word), sizeof before);
-                codes |= (before >> from & mask(width)) << to;
+                memcpy(&before, address(old.at), sizeof before);
+                codes |= (before >> old.from & old.mask()) << old.to;
             }
             for (unsigned i = 0; i < OddCodes::kMostPieces; i++) {
-                const auto [word, from, width, to] = piece(kToPanel, quad, i);
-                after[word] |= (codes >> to & mask(width)) << from;
+                const BitPiece next = piece(kToPanel, quad, i);
+                after[(next.at - kCodes.offset()) / 4] |= (codes >> next.to & next.mask())
+                                                          << next.from;
             }
         }
-        for (int64_t word = 0; word < kWords; word++) memcpy(at(word), &after[word], sizeof(Words));
+        for (int64_t at = 0; at < kCodes.bytes(); at += 4) {
+            memcpy(address(kCodes.offset() + at), &after[at / 4], sizeof(Words));
+        }
     }
-}
-
-constexpr Plane kLow5 = {1, 4, 4}, kHigh5 = {0, 1, 1};
-constexpr Plane kLow3K = {8, 2, 8}, kLow5K = {8, 4, 8}, kHighK = {0, 1, 8};
-constexpr Plane kLow6K = {0, 4, 16}, kHigh6K = {32, 2, 8};
-constexpr int64_t kLargestOddBlock = 210;
-
-// Null if the type's codes stay as they are.
-template <bool kToPanel>
-auto* rearrangement_of(gg_type type) {
-    void (*found)(char* block) = nullptr;
-    if (type == GG_TYPE_Q5_0) found = rearrange<2, 8, kLow5, kHigh5, kToPanel>;
-    if (type == GG_TYPE_Q5_1) found = rearrange<4, 8, kLow5, kHigh5, kToPanel>;
-    if (type == GG_TYPE_Q3_K) found = rearrange<0, 64, kLow3K, kHighK, kToPanel>;
-    if (type == GG_TYPE_Q5_K) found = rearrange<16, 64, kLow5K, kHighK, kToPanel>;
-    if (type == GG_TYPE_Q6_K) found = rearrange<0, 64, kLow6K, kHigh6K, kToPanel>;
-    return found;
 }
 
 }  // namespace
 
-PanelLayout::PanelLayout(gg_type type)
-    : type_(type), unit_bytes_(gg_type_block_bytes(type)), end_of_words_(unit_bytes_) {
-    switch (type) {
-        case GG_TYPE_Q2_K:
-            end_of_words_ -= 4;
-            break;
-        case GG_TYPE_Q3_K:
-        case GG_TYPE_Q6_K:
-            end_of_words_ -= 2;
-            break;
-        case GG_TYPE_Q4_1:
-        case GG_TYPE_Q5_1:
-        case GG_TYPE_Q4_K:
-        case GG_TYPE_Q5_K:
-        case GG_TYPE_IQ4_XS:
-            first_word_ = 4;
-            break;
-        default:
-            first_word_ = unit_bytes_ % 4;
-    }
+PanelLayout::PanelLayout(gg_type type) : type_(type), unit_bytes_(gg_type_block_bytes(type)) {
+    with_block_format(type, [&](auto named) {
+        using Named = decltype(named);
+        constexpr SplitField kCodes = Named::kFormat.codes, kFactors = Named::kFormat.factors;
+        for (const BitField field : {kCodes.low, kCodes.high, kFactors.low, kFactors.high}) {
+            if (field.bytes() < 4) continue;
+            first_word_ = std::min<int64_t>(first_word_, field.offset);
+            end_of_words_ = std::max<int64_t>(end_of_words_, field.offset + field.bytes());
+        }
+        has_fifth_bits_ = kCodes.high.run == 1;
+        if constexpr (kCodes.high.present()) {
+            to_panel_ = rearrange<Named, true>;
+            from_panel_ = rearrange<Named, false>;
+        }
+    });
 }
 
 int64_t PanelLayout::panel_bytes(int64_t k) const {
@@ -178,12 +154,11 @@ void PanelLayout::for_each_field(int64_t bytes, Move move) const {
     if (type_ == GG_TYPE_BF16) return run(Pair{}, 0, bytes);
     if (unit_bytes_ == 1) return run(Native<uint8_t>{}, 0, bytes);
 
-    const bool five_bits = type_ == GG_TYPE_Q5_0 || type_ == GG_TYPE_Q5_1;
     for (int64_t unit = 0; unit < bytes; unit += unit_bytes_) {
         const int64_t words = unit + first_word_;
         first_word_ == 1 ? move(Native<uint8_t>{}, unit) : run(Half{}, unit, words);
-        if (five_bits) move(FifthBits{}, words);
-        run(Quad{}, words + (five_bits ? 4 : 0), unit + end_of_words_);
+        if (has_fifth_bits_) move(FifthBits{}, words);
+        run(Quad{}, words + (has_fifth_bits_ ? 4 : 0), unit + end_of_words_);
         run(Half{}, unit + end_of_words_, unit + unit_bytes_);
     }
 }
@@ -192,32 +167,32 @@ void PanelLayout::interleave(const char* rows, int64_t stride, int64_t bytes, ch
     for_each_field(bytes, [=](auto kind, int64_t at) {
         using Kind = decltype(kind);
         using Stored = typename Kind::Stored;
-        move_field(rows + at, stride, panel + at * kPanelRows, sizeof(Stored),
+        move_field(rows + at, stride, panel + at * kPanelRows, sizeof(Stored), kPanelRows,
                    [](Stored field) { return Kind::in(field); });
     });
-    if (const auto rearrangement = rearrangement_of<true>(type_)) {
-        for (int64_t at = 0; at < bytes; at += unit_bytes_) rearrangement(panel + at * kPanelRows);
+    for (int64_t at = 0; to_panel_ != nullptr && at < bytes; at += unit_bytes_) {
+        to_panel_(panel + at * kPanelRows, {0, kPanelRows});
     }
 }
 
-void PanelLayout::separate(const char* panel, int64_t bytes, char* rows, int64_t stride) const {
-    const auto rearrangement = rearrangement_of<false>(type_);
-    if (rearrangement == nullptr) return separate_fields(panel, bytes, rows, stride);
+void PanelLayout::separate(const char* panel, Range lanes, int64_t bytes, char* rows,
+                           int64_t stride) const {
+    if (from_panel_ == nullptr) return separate_fields(panel, lanes, bytes, rows, stride);
     for (int64_t at = 0; at < bytes; at += unit_bytes_) {
-        char block[kLargestOddBlock * kPanelRows];
+        char block[kLargestBlockBytes * kPanelRows];
         memcpy(block, panel + at * kPanelRows, unit_bytes_ * kPanelRows);
-        rearrangement(block);
-        separate_fields(block, unit_bytes_, rows + at, stride);
+        from_panel_(block, lanes);
+        separate_fields(block, lanes, unit_bytes_, rows + at, stride);
     }
 }
 
-void PanelLayout::separate_fields(const char* panel, int64_t bytes, char* rows,
+void PanelLayout::separate_fields(const char* panel, Range lanes, int64_t bytes, char* rows,
                                   int64_t stride) const {
     for_each_field(bytes, [=](auto kind, int64_t at) {
         using Kind = decltype(kind);
         using Stored = typename Kind::Stored;
-        move_field(panel + at * kPanelRows, sizeof(Stored), rows + at, stride,
-                   [](Stored field) { return Kind::out(field); });
+        move_field(panel + at * kPanelRows + lanes.first * sizeof(Stored), sizeof(Stored),
+                   rows + at, stride, lanes.count, [](Stored field) { return Kind::out(field); });
     });
 }
 

@@ -1,9 +1,7 @@
 // Moving a weight's rows into the panels that kernels/packed/table.h describes, and out again.
 #pragma once
 
-#include <gg/base.h>
-
-#include <cstdint>
+#include "array/view.h"
 
 namespace gg {
 
@@ -17,18 +15,24 @@ public:
 
     // `bytes` of each of a panel's rows, which are whole units and lie `stride` apart.
     void interleave(const char* rows, int64_t stride, int64_t bytes, char* panel) const;
-    void separate(const char* panel, int64_t bytes, char* rows, int64_t stride) const;
+    // The same for some of them, the first of which goes to `rows`.
+    void separate(const char* panel, Range lanes, int64_t bytes, char* rows, int64_t stride) const;
 
 private:
+    using Rearrangement = void (*)(char* block, Range lanes);
+
     template <class Move>
     void for_each_field(int64_t bytes, Move move) const;
-    void separate_fields(const char* panel, int64_t bytes, char* rows, int64_t stride) const;
+    void separate_fields(const char* panel, Range lanes, int64_t bytes, char* rows,
+                         int64_t stride) const;
 
     gg_type type_;
     int64_t unit_bytes_;
-    // These bytes of a unit are fields of four. Those around them are fields of two, or a lone one.
-    int64_t first_word_ = 0;
-    int64_t end_of_words_;
+    // These bytes of a block are fields of four. Those around them are fields of two, or a lone
+    // one.
+    int64_t first_word_ = INT64_MAX, end_of_words_ = 0;
+    bool has_fifth_bits_ = false;                              // in its first word
+    Rearrangement to_panel_ = nullptr, from_panel_ = nullptr;  // null if its codes stay as they are
 };
 
 }  // namespace gg

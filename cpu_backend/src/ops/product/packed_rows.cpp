@@ -1,33 +1,10 @@
 #include "ops/product/packed_rows.h"
 
-#include "dispatch/dispatch.h"
+#include "ops/product/packed_plan.h"
 #include "runtime/cache.h"
 #include "runtime/schedule.h"
 
 namespace gg::ops {
-namespace {
-
-// The weight is fetched and expanded once for each run of rows, which this many rows repay. More
-// are taken while they fit the second cache, and fewer if they would take too much memory.
-constexpr int64_t kEnoughRows = 264;
-constexpr int64_t kMostRows = 1056;
-constexpr int64_t kCachedBytes = int64_t{512} << 10;
-constexpr int64_t kMostBytes = int64_t{4608} << 10;
-
-// The size of the fewest nearly equal parts of at most `most`.
-int64_t even_share(int64_t count, int64_t most) {
-    return count <= most ? count : divide_up(count, divide_up(count, most));
-}
-
-int64_t rows_at_once(int64_t rows, int64_t row_bytes, int64_t step) {
-    // Without values there are no tiles, and the kernel for one row gives the bias.
-    if (rows == 1 || row_bytes == 0) return 1;
-    const int64_t wanted = std::clamp(kCachedBytes / row_bytes, kEnoughRows, kMostRows);
-    const int64_t most = std::clamp<int64_t>(kMostBytes / row_bytes, 1, wanted);
-    return std::min({rows, most, round_up(even_share(rows, most), step)});
-}
-
-}  // namespace
 
 PackedMethod method_of(const gg_packed& weight) {
     const Kernels& kernels = active_kernels();
@@ -42,76 +19,57 @@ PackedMethod method_of(const gg_packed& weight) {
     return method;
 }
 
-PackedRows::PackedRows(const gg_packed& weight, const RowArray& x)
-    : weight_(weight),
-      x_(x),
-      method_(method_of(weight)),
-      strip_rows_(even_share(x.rows(), method_.most_strip_rows)),
-      row_bytes_(divide_up(weight.shape[1], kPlainBlock) * method_.prepared_bytes),
-      capacity_(rows_at_once(x.rows(), row_bytes_, row_step())),
-      prepared_(capacity_ * row_bytes_) {}
-
-int64_t PackedRows::buffer_bytes() const {
-    return x_.is_matrix() ? 0 : std::min(strip_rows_, capacity_) * x_.row_bytes();
+void PackedRows::add(const gg_packed& weight) {
+    constexpr double kNanosecondsPerByte = 1.0 / 30;
+    constexpr double kNanosecondsPerByteOfX = 0.003;  // for each row of the weight
+    const PackedMethod method = method_of(weight);
+    const int64_t bytes = divide_up(weight.k(), kPlainBlock) * method.prepared_bytes;
+    const Weight* same = std::find_if(weights_, weights_ + count_, [&](const Weight& earlier) {
+        return earlier.method.prepare == method.prepare;
+    });
+    const bool is_new = same == weights_ + count_;
+    weights_[count_++] = {&weight, method, is_new, is_new ? row_bytes_ : same->form_at, bytes};
+    if (is_new) row_bytes_ += bytes;
+    strip_rows_ = std::min(strip_rows_, even_share(x_.rows(), method.most_strip_rows));
+    fetching_ += kNanosecondsPerByte * static_cast<double>(weight.bytes);
+    each_row_ += kNanosecondsPerByteOfX * static_cast<double>(bytes * weight.n());
 }
 
-void PackedRows::prepare_strips(Range rows, char* prepared, char* buffer) const {
+void PackedRows::prepare(Range rows, Held held, int64_t first, char* buffer) const {
     for (int64_t row = 0; row < rows.count; row += strip_rows_) {
         const Range strip = {rows.first + row, std::min(strip_rows_, rows.count - row)};
         PackedInput input = {x_.row(strip.first), x_.stride(), x_.view().type,
-                             strip.count,         x_.width(),  prepared + row * row_bytes_};
+                             strip.count,         x_.width(),  nullptr};
         if (!x_.is_matrix()) {
             x_.read(strip, {0, x_.width()}, buffer);
             input.x = buffer;
             input.x_stride = x_.row_bytes();
         }
-        method_.prepare(input);
+        for (const Weight* w = weights_; w < weights_ + count_; w++) {
+            input.prepared = held.data + held.capacity * w->form_at + (first + row) * w->form_bytes;
+            if (w->prepares) w->method.prepare(input);
+        }
     }
 }
 
-void PackedRows::prepare(Caller& caller, Range rows) {
+void PackedRows::prepare(Caller& caller, Range rows, Held held) const {
     if (row_bytes_ == 0) return;
     const Schedule plan(caller, 0.1 * static_cast<double>(rows.count * x_.width()));
-    plan.run(divide_up(rows.count, strip_rows_), buffer_bytes(),
-             [&](int64_t begin, int64_t end, char* buffer) {
+    plan.run(divide_up(rows.count, strip_rows_), buffer_bytes(rows.count),
+             [&](int64_t begin, int64_t end, char* scratch) {
                  const int64_t first = begin * strip_rows_;
                  const int64_t count = std::min(end * strip_rows_, rows.count) - first;
-                 prepare_strips({rows.first + first, count}, prepared_.data() + first * row_bytes_,
-                                buffer);
+                 prepare({rows.first + first, count}, held, first, scratch);
              });
 }
 
-void PackedRows::multiply_strips(const char* prepared, int64_t rows, Range columns,
-                                 const Target& target, char* scratch) const {
-    const char* bias =
-        target.bias ? target.bias + bytes_of(target.bias_type, columns.first) : nullptr;
-    method_.multiply({prepared, strip_rows_,
-                      weight_.panels.get() + columns.first / kPanelRows * weight_.panel_bytes,
-                      weight_.panel_bytes, bias, target.bias_type, target.y, target.stride, rows,
-                      columns.count, weight_.shape[1], scratch, favours_far_prefetch()});
-}
-
-void PackedRows::multiply(Range rows, Range columns, const Target& target, char* scratch) const {
-    multiply_strips(prepared_.data() + rows.first * row_bytes_, rows.count, columns, target,
-                    scratch);
-}
-
-int64_t PackedRows::own_bytes(int64_t rows) const {
-    return scratch_bytes() + rows * row_bytes_ + buffer_bytes();
-}
-
-void PackedRows::multiply_own(Range rows, const Target& target, char* scratch) const {
-    char* prepared = scratch + scratch_bytes();
-    prepare_strips(rows, prepared, prepared + rows.count * row_bytes_);
-    multiply_strips(prepared, rows.count, {0, weight_.shape[0]}, target, scratch);
-}
-
-double PackedRows::nanoseconds(int64_t rows) const {
-    constexpr double kBytesPerNanosecond = 30;
-    constexpr double kNanosecondsPerByteOfX = 0.003;  // for each row of the weight
-    const double products = kNanosecondsPerByteOfX * static_cast<double>(rows * row_bytes_) *
-                            static_cast<double>(weight_.shape[0]);
-    return static_cast<double>(weight_.bytes) / kBytesPerNanosecond + products;
+void PackedRows::multiply(int weight, Held held, Range rows, Range columns, const Sums& sums,
+                          char* scratch) const {
+    const Weight& w = weights_[weight];
+    w.method.multiply({held.data + held.capacity * w.form_at + rows.first * w.form_bytes,
+                       strip_rows_, w.packed->panel(columns.first / kPanelRows),
+                       w.packed->panel_bytes, sums.bias, sums.bias_type, sums.data, sums.stride,
+                       rows.count, columns.count, w.packed->k(), scratch, favours_far_prefetch()});
 }
 
 }  // namespace gg::ops

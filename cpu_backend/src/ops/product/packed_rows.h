@@ -1,66 +1,66 @@
-// Rows of x, prepared once for any number of products with parts of one packed weight.
+// Rows of x, prepared once for any number of products with parts of some packed weights.
 #pragma once
 
-#include "array/row_array.h"
 #include "kernels/packed/table.h"
-#include "ops/packed.h"
-#include "runtime/scratch.h"
+#include "ops/product/epilogue.h"
 
 namespace gg::ops {
 
 // On the instruction set in use now.
 PackedMethod method_of(const gg_packed& weight);
 
+// It owns no memory. Weights whose kernels take x in one form share that copy.
 class PackedRows {
 public:
-    // Makes room for as many of x's rows as are worth preparing at once. x has a compute type, the
-    // weight's width, and at least one row. Both must outlive this.
-    PackedRows(const gg_packed& weight, const RowArray& x);
-
-    // At least 1. x's rows divide into nearly equal runs of at most this many.
-    int64_t capacity() const { return capacity_; }
-
-    // Replaces the rows that are held with these of x.
-    void prepare(Caller& caller, Range rows);
-
-    // Where the products go: float32 rows, whose first element is that of the ranges' first row
-    // and column. The bias is dense and whole, or null.
-    struct Target {
-        char* y;
-        int64_t stride;
-        const char* bias = nullptr;
-        gg_type bias_type = GG_TYPE_F32;
+    // Room for `capacity` prepared rows: that many times row_bytes(), aligned to a cache line.
+    struct Held {
+        char* data;
+        int64_t capacity;
     };
 
-    // Held rows, counted from 0, times the weight's rows `columns`. Rows are cut only at multiples
-    // of row_step(). Columns begin at multiples of kPanelRows, and best of kPackedColumnStep. Many
-    // threads may call this at once, each with a KernelScope and scratch_bytes() of its own.
-    void multiply(Range rows, Range columns, const Target& target, char* scratch) const;
+    // x has a compute type and at least one row. It and the weights must outlive this.
+    explicit PackedRows(const RowArray& x) : x_(x) {}
 
-    // x's rows `rows`, at most capacity() of them, times the whole weight, on this thread alone. It
-    // leaves the held rows alone, and takes a KernelScope and own_bytes(rows.count) of scratch.
-    void multiply_own(Range rows, const Target& target, char* scratch) const;
-    int64_t own_bytes(int64_t rows) const;
+    // A weight of x's width. They are numbered from 0.
+    void add(const gg_packed& weight);
 
-    int64_t row_step() const { return strip_rows_; }
-    int64_t scratch_bytes() const { return packed_scratch_bytes(capacity_); }
+    int64_t row_bytes() const { return row_bytes_; }
+    // Prepared rows are cut only at multiples of this.
+    int64_t strip_rows() const { return strip_rows_; }
+    // A rough time on one core for this many rows times all the weights.
+    double nanoseconds(int64_t rows) const {
+        return fetching_ + each_row_ * static_cast<double>(rows);
+    }
 
-    // A rough time on one core for this many rows times the whole weight.
-    double nanoseconds(int64_t rows) const;
+    // Puts these rows of x at the start of `held`, with the caller's threads.
+    void prepare(Caller& caller, Range rows, Held held) const;
+
+    // The rest need a KernelScope, and threads may call them at once. This puts rows of x at row
+    // `first` of `held`. An x that isn't a plain matrix passes through the buffer.
+    void prepare(Range rows, Held held, int64_t first, char* buffer) const;
+    int64_t buffer_bytes(int64_t rows) const {
+        return x_.is_matrix() ? 0 : std::min(strip_rows_, rows) * x_.row_bytes();
+    }
+
+    // Held rows times a weight's rows `columns`, which begin at a panel. `scratch` has
+    // packed_scratch_bytes(rows.count).
+    void multiply(int weight, Held held, Range rows, Range columns, const Sums& sums,
+                  char* scratch) const;
 
 private:
-    int64_t buffer_bytes() const;
-    void prepare_strips(Range rows, char* prepared, char* buffer) const;
-    void multiply_strips(const char* prepared, int64_t rows, Range columns, const Target& target,
-                         char* scratch) const;
+    struct Weight {
+        const gg_packed* packed;
+        PackedMethod method;
+        bool prepares;                // no earlier weight has its form
+        int64_t form_at, form_bytes;  // in each of row_bytes()
+    };
 
-    const gg_packed& weight_;
     const RowArray& x_;
-    PackedMethod method_;
-    int64_t strip_rows_;
-    int64_t row_bytes_;
-    int64_t capacity_;
-    ScratchMemory prepared_;
+    Weight weights_[2 * kMostProducts];
+    int count_ = 0;
+    int64_t row_bytes_ = 0;
+    int64_t strip_rows_ = INT64_MAX;
+    double fetching_ = 0, each_row_ = 0;
 };
 
 }  // namespace gg::ops

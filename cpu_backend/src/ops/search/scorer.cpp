@@ -1,7 +1,11 @@
 // What scorers share, and the one for a packed table.
 #include "ops/search/scorer.h"
 
+#include <cfloat>
+#include <cstring>
+
 #include "dispatch/dispatch.h"
+#include "ops/product/packed_plan.h"
 #include "ops/product/packed_rows.h"
 
 namespace gg::ops {
@@ -10,19 +14,23 @@ namespace {
 class PackedScorer final : public Scorer {
 public:
     PackedScorer(const gg_packed& table, const RowArray& queries, int64_t wanted)
-        : queries_(table, queries) {
-        plan_tiles(std::min(wanted, queries_.capacity()), INT64_MAX);
-        scratch_bytes = product_bytes() + queries_.scratch_bytes();
+        : queries_(queries) {
+        queries_.add(table);
+        const int64_t batch =
+            rows_in_batch(queries.rows(), queries_.row_bytes(), queries_.strip_rows());
+        plan_tiles(std::min(wanted, batch), INT64_MAX);
+        scratch_bytes = product_bytes() + packed_scratch_bytes(most_queries);
+        prepared_ = ScratchMemory(most_queries * queries_.row_bytes());
     }
 
     void take_queries(Caller& caller, Range queries) override {
-        queries_.prepare(caller, queries);
+        queries_.prepare(caller, queries, {prepared_.data(), most_queries});
         count_ = queries.count;
     }
 
     void score(const Tile& tile, Shortlist* lists, char* scratch) const override {
-        queries_.multiply({0, count_}, tile.rows, {scratch, product_stride_},
-                          scratch + product_bytes());
+        queries_.multiply(0, {prepared_.data(), most_queries}, {0, count_}, tile.rows,
+                          {scratch, product_stride_}, scratch + product_bytes());
         for (int64_t q = 0; q < count_; q++) {
             offer_products(tile, reinterpret_cast<float*>(scratch + q * product_stride_), lists[q]);
         }
@@ -30,10 +38,30 @@ public:
 
 private:
     PackedRows queries_;
+    ScratchMemory prepared_;
     int64_t count_ = 0;
 };
 
+// Its own inverse.
+float counted_down(float value) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, &value, sizeof bits);
+    bits = 0x7F7FFFFF - bits;
+    std::memcpy(&value, &bits, sizeof bits);
+    return value;
+}
+
 }  // namespace
+
+float nearness_of(double distance) {
+    return distance <= FLT_MAX ? counted_down(static_cast<float>(distance))
+                               : -static_cast<float>(distance * 0x1p-160);
+}
+
+float distance_of(float nearness) {
+    if (std::isnan(nearness)) return -nearness;
+    return nearness >= 0 ? counted_down(nearness) : INFINITY;
+}
 
 void Scorer::plan_tiles(int64_t queries, int64_t most_rows) {
     constexpr int64_t kProducts = 32768;

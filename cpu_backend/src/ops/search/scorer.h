@@ -31,6 +31,12 @@ struct Tile {
     int64_t id(int64_t i) const { return listed ? listed[i] : rows.first + i; }
 };
 
+// Shortlists hold "l2"'s distances as floats that are higher for nearer rows. Those that float32
+// holds count down from its largest number, and keep every bit. The rest lie below zero, so that
+// they keep their order, though they come back as infinity.
+float nearness_of(double distance);
+float distance_of(float nearness);
+
 class Scorer {
 public:
     // Tiles of neighbours begin at multiples of this, unless they are shorter.

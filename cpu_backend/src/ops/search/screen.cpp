@@ -4,13 +4,15 @@
 
 #include "dispatch/dispatch.h"
 #include "dispatch/features.h"
+#include "formats/q8_0.h"
+#include "ops/product/packed_rows.h"
 #include "runtime/schedule.h"
 #include "runtime/scratch.h"
 
 namespace gg::ops {
 namespace {
 
-constexpr int64_t kBlockBytes = 2 + kPlainBlock;
+constexpr int64_t kBlockBytes = Q8_0::kFormat.bytes;
 // A survivor takes about as long as this many pairs do when all are multiplied.
 constexpr int64_t kCostOfSurvivor = 8;
 // Queries are rounded at this length, where their blocks' scales lie well within fp16.
@@ -38,14 +40,15 @@ bool Screen::pays(int64_t queries, int64_t width) {
 
 Screen::Screen(int64_t most_queries, int64_t most_rows, int64_t width)
     : width_(width),
-      method_(*active_kernels().packed_int8.method(GG_TYPE_Q8_0)),
-      prepared_row_bytes_(width / kPlainBlock * method_.prepared_bytes),
       line_bytes_(round_up(most_queries * int64_t{sizeof(float)}, kCacheLine) + kCacheLine),
       units_(most_queries),
       slacks_(most_queries),
       products_at_(2 * line_bytes_),
       prepared_at_(products_at_ + most_rows * line_bytes_),
-      pairs_at_(prepared_at_ + round_up(most_rows * prepared_row_bytes_, kCacheLine)),
+      pairs_at_(prepared_at_ +
+                round_up(most_rows * (width / kPlainBlock) *
+                             active_kernels().packed_int8.method(GG_TYPE_Q8_0)->prepared_bytes,
+                         kCacheLine)),
       kernel_at_(
           pairs_at_ +
           round_up(most_rows * most_queries / kCostOfSurvivor * int64_t{sizeof(Pair)}, kCacheLine)),
@@ -62,8 +65,8 @@ void Screen::take_queries(Caller& caller, Vectors queries) {
         }
     });
     gg_packed* packed = nullptr;
-    pack(caller, LocalView(blocks.data(), GG_TYPE_Q8_0, {queries.count, width_}), GG_COMPUTE_INT8,
-         packed);
+    pack(caller, LocalView(blocks.data(), GG_TYPE_Q8_0, {queries.count, width_}), false,
+         GG_COMPUTE_INT8, packed);
     queries_.reset(packed);
 }
 
@@ -111,20 +114,19 @@ void Screen::set_bar(int64_t query, Bar bar, char* scratch) const {
 }
 
 void Screen::multiply(Vectors rows, char* scratch) const {
-    const int64_t strip = divide_up(rows.count, divide_up(rows.count, method_.most_strip_rows));
-    for (int64_t row = 0; row < rows.count; row += strip) {
-        method_.prepare({rows.data + row * rows.stride, rows.stride, GG_TYPE_F32,
-                         std::min(strip, rows.count - row), width_,
-                         scratch + prepared_at_ + row * prepared_row_bytes_});
-    }
-    method_.multiply({scratch + prepared_at_, strip, queries_->panels.get(), queries_->panel_bytes,
-                      nullptr, GG_TYPE_F32, scratch + products_at_, line_bytes_, rows.count,
-                      queries_->shape[0], width_, scratch + kernel_at_});
+    const LocalView view(rows.data, GG_TYPE_F32, {rows.count, width_}, {rows.stride});
+    const RowArray array(view, 1);
+    PackedRows x(array);
+    x.add(*queries_);
+    const PackedRows::Held held = {scratch + prepared_at_, rows.count};
+    x.prepare({0, rows.count}, held, 0, nullptr);
+    x.multiply(0, held, {0, rows.count}, {0, queries_->n()}, {scratch + products_at_, line_bytes_},
+               scratch + kernel_at_);
 }
 
 Screen::Pairs Screen::survivors(Vectors rows, const float* squares, float share,
                                 char* scratch) const {
-    const int64_t queries = queries_->shape[0];
+    const int64_t queries = queries_->n();
     const auto* bars = reinterpret_cast<const float*>(scratch);
     const auto* slopes = reinterpret_cast<const float*>(scratch + line_bytes_);
     int64_t open = 0;

@@ -59,8 +59,6 @@ private:
     void multiply(Vectors rows, char* scratch) const;
 
     int64_t width_;
-    PackedMethod method_;
-    int64_t prepared_row_bytes_;
     int64_t line_bytes_;  // of a float for each query
     std::unique_ptr<gg_packed> queries_;
     std::vector<float> units_;   // what a query's rounded values are multiples of

@@ -96,7 +96,8 @@ public:
         const int64_t id_bytes = round_up(scorer_->tile_rows * 8, kCacheLine);
         plan.run(workers, id_bytes + scorer_->scratch_bytes,
                  [&](int64_t worker, int64_t, char* scratch) {
-                     for (int64_t first = 0; (first = next.fetch_add(span)) < rows_;) {
+                     for (int64_t first = 0;
+                          (first = next.fetch_add(span)) < rows_ && !caller.interrupted();) {
                          score({first, std::min(span, rows_ - first)},
                                &lists[worker * queries.count], reinterpret_cast<int64_t*>(scratch),
                                scratch + id_bytes);
@@ -139,7 +140,8 @@ private:
 
     void write(const Shortlist& list, char* scores, char* ids) const {
         for (const Shortlist::Entry& entry : list) {
-            const float score = request_.metric == GG_METRIC_L2 ? -entry.score : entry.score;
+            const float score =
+                request_.metric == GG_METRIC_L2 ? distance_of(entry.score) : entry.score;
             std::memcpy(scores, &score, sizeof score);
             std::memcpy(ids, &entry.id, sizeof entry.id);
             scores += sizeof score;

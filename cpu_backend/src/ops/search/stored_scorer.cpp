@@ -5,11 +5,12 @@
 //
 // For many queries a tile is widened once, and a Screen picks the products that are worth having.
 // Each has the same bits whether it is worked out alone or with all the others.
+#include <cfloat>
 #include <utility>
 #include <vector>
 
 #include "ops/converter.h"
-#include "ops/product/weight.h"
+#include "ops/product/stored_weight.h"
 #include "ops/search/scorer.h"
 #include "ops/search/screen.h"
 #include "runtime/schedule.h"
@@ -227,7 +228,7 @@ private:
 
     static float cosine_below(float bar) { return bar - 0x1p-20F; }
 
-    // No distance is below trust * (|q|^2 + |row|^2) - 2 * product. Lists hold them negated.
+    // No distance is below trust * (|q|^2 + |row|^2) - 2 * product.
     double trust() const { return 1 - static_cast<double>(job_.k + 64) * 0x1p-22; }
     float share_of_square() const { return static_cast<float>(trust() / 2); }
     // What product - share_of_square() * |row|^2 must exceed, or NaN.
@@ -235,7 +236,7 @@ private:
         const double square = query_squares_[query];
         if (trust() < 0.75 || square > kMostSquare) return NAN;
         const double underflow = static_cast<double>(job_.k + 1) * 0x1p-126;
-        return static_cast<float>((trust() * square - underflow + bar) / 2);
+        return static_cast<float>((trust() * square - underflow - distance_of(bar)) / 2);
     }
 
     void offer_cosines(const Tile& tile, const Linear& job, int64_t query, Shortlist& list,
@@ -261,12 +262,13 @@ private:
                                                              : widened_row(job, i, scratch);
             double distance = kernels_.distance(x, row, job.k, 1);
             if (distance < 0x1p-90) distance = kernels_.distance(x, row, job.k, 0x1p60F) * 0x1p-120;
-            list.offer(-static_cast<float>(distance), tile.id(i));
+            if (distance > FLT_MAX) distance = kernels_.distance(x, row, job.k, 0x1p-80F) * 0x1p160;
+            list.offer(nearness_of(distance), tile.id(i));
         });
     }
 
     RowArray rows_;
-    Weight weight_;
+    StoredWeight weight_;
     const RowArray& queries_;
     gg_metric metric_;
     Linear job_;

@@ -5,17 +5,13 @@
 #include "dispatch/dispatch.h"
 #include "kernels/cast/table.h"
 #include "kernels/linear/table.h"
-#include "ops/caller.h"
 #include "runtime/cache.h"
 
 namespace gg::ops {
 
-// Checks the operands of a product with a weight of this shape, packed or not, and asks for y.
-const View& make_product(const View& x, Shape weight, const View& bias, Output& output);
-
-class Weight {
+class StoredWeight {
 public:
-    explicit Weight(const View& view)
+    explicit StoredWeight(const View& view)
         : rows_(view, 1),
           transposed_(!rows_.has_dense_rows() && is_float_type(view.type) && !view.swapped &&
                       view.strides[0] == view.item_size),
