@@ -68,6 +68,8 @@ class Llama:
         config = {key.removeprefix("llama."): value for key, value in file.metadata.items()}
         if config.get("general.architecture") != "llama" or config.get("expert_count"):
             raise ValueError("this is not a GGUF of a dense model with the Llama architecture")
+        if not config.get("attention.causal", True):
+            raise ValueError("this model's attention is not causal, so it can't write text")
         if config.get("rope.scaling.type", "none") not in ("none", "linear"):
             raise ValueError(f"rope scaling {config['rope.scaling.type']!r} is not implemented")
         self.layers: list[dict[str, Any]] = [{} for _ in range(config["block_count"])]

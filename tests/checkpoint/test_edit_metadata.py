@@ -130,6 +130,8 @@ def test_the_advice_for_a_packed_works(tmp_path):
     packed = gg.cpu.pack(normal(4, 32))
     with pytest.raises(TypeError, match=r"'w' is a Packed.* unpack\(\)"):
         gg.checkpoint.save(tmp_path / "m.gguf", {"w": packed})
+    gg.checkpoint.save(tmp_path / "m.gguf", {"w": packed.unpack()})
+    assert gguf.GGUFReader(tmp_path / "m.gguf").tensors[0].data.tobytes() == normal(4, 32).tobytes()
 
 
 @pytest.mark.full

@@ -59,6 +59,13 @@ def test_json_of_a_deep_array_does_not_grow_with_its_depth(capsys, tmp_path, las
     assert len(out) < 60_000
 
 
+def test_a_multitude_of_nested_arrays_is_refused_unread(capsys, tmp_path):
+    array = mb.gguf_array(mb.ARRAY, 100_001)
+    (tmp_path / "m").write_bytes(mb.gguf_bytes([mb.gguf_key("k", mb.ARRAY, array)]))
+    assert main(["inspect", str(tmp_path / "m"), "--metadata"]) == 1
+    assert "too many arrays within arrays: 100,001" in capsys.readouterr().err
+
+
 @given(
     st.recursive(
         st.none() | st.booleans() | st.integers() | st.floats(-9, 9) | st.text(),

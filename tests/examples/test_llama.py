@@ -137,6 +137,7 @@ def test_rope_tables_are_right_to_float32_at_any_position():
     [
         ("general.architecture", "qwen2", "Llama architecture"),
         ("llama.expert_count", 8, "dense"),
+        ("llama.attention.causal", False, "not causal"),
         ("llama.rope.scaling.type", "yarn", "yarn"),
     ],
 )

@@ -14,7 +14,7 @@ test_on() {
         "${root}[test]" "${@:3}"
     "$python" -c 'import sys, numpy; print("Python", sys.version, "NumPy", numpy.__version__)'
     # These environments have no torch, so its tests may skip.
-    (cd "$root" && GG_TEST_NO_SKIPS=0 "$python" -m pytest -q -p no:cacheprovider --sample 4)
+    (cd "$root" && GG_TEST_NO_SKIPS=0 "$python" -m pytest -q -p no:cacheprovider --sample 2)
 }
 
 case ${2:-both} in

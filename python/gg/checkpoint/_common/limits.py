@@ -4,6 +4,8 @@
 MAX_HEADER_BYTES = 100_000_000
 MAX_HEADER_VALUES = 5_000_000
 MAX_NESTING = 32
+# Each costs as much as a hundred numbers, and llama.cpp loads no GGUF that has even one.
+MAX_NESTED_ARRAYS = 100_000
 # A JSON key costs more than any other value. These hold the most tensors, of four keys each.
 MAX_JSON_KEYS = 2_100_000
 MAX_OBJECT_KEYS = 500_001

@@ -18,7 +18,7 @@ def printable(text: StrPath) -> str:
     text = os.fspath(text)
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text.translate({ord(c): ascii(c)[1:-1] for c in set(text) if not c.isprintable()})
 
 
 def abridged(text: str, longest: int) -> str:

@@ -39,7 +39,7 @@ class _Reader:
         self._file = data
         self._data = bytearray()  # as much of the file as was needed so far
         self._order = "<" if byte_order == "little" else ">"
-        self._array_values = 0
+        self._array_values = self._nested_arrays = 0
 
     def _read_to(self, needed: int) -> int:
         """Read at least so far, and return how far."""
@@ -87,6 +87,8 @@ class _Reader:
         if value_type == ValueType.STRING:
             return self.strings(count)
         if value_type == ValueType.ARRAY:
+            self._nested_arrays += count if depth else 0
+            check_limit("arrays within arrays", self._nested_arrays, limits.MAX_NESTED_ARRAYS)
             return [self._array(key, depth + 1) for _ in range(count)]
         if value_type not in NUMBER_CODES:
             raise FormatError(f"metadata {quoted(key)} has the unknown value type {value_type}")
