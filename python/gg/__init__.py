@@ -1,7 +1,7 @@
 """Fast, exact CPU kernels for low-precision arrays.
 
-`gg.cpu` has the kernels, `gg.base` the plain reference, and `gg.checkpoint` reads and converts
-model files. Each is loaded when first used.
+`gg.cpu` has the kernels, `gg.base` the plain reference, `gg.checkpoint` reads and converts model
+files, and `gg.torch` runs PyTorch models on the kernels. Each is loaded when first used.
 """
 
 import importlib
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gg import base as base
     from gg import checkpoint as checkpoint
     from gg import cpu as cpu
+    from gg import torch as torch
     from gg._dlpack import from_dlpack, to_dlpack
     from gg._quantized import Quantized
 
@@ -41,7 +42,8 @@ def _installed(*parts: str) -> str:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in _MODULES:
+        # dir() leaves out torch, or help(gg) would need the extra.
+        if name in _MODULES or name == "torch":
             return importlib.import_module(f"gg.{name}")
         if name in _HOMES:
             globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,216 @@
+"""What all fused blocks share: the proof, the watch for changes, and the way back to torch."""
+
+import inspect
+import itertools
+import operator
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+
+from gg import cpu
+from gg.torch import _operators as operators
+from gg.torch._adoption import CACHE_ATTRIBUTE, Adopted, Forward, has_own_forward, original_class
+from gg.torch._arrays import DTYPES, Array, as_array, as_tensor
+from gg.torch._attention import Attention
+from gg.torch._threads import on_torch_threads
+from gg.torch._weight import is_whole
+
+_LIBRARY_MODULES = ("torch.nn.modules.", "transformers.activations", "transformers.pytorch_utils")
+# Of what a block changes. Where values are rounded between products, a last bit can grow to this.
+_EXACT_TOLERANCE, _ROUNDED_TOLERANCE = 2e-4, 4e-2
+
+
+class Unfit(Exception):
+    """The module isn't what its plan expects."""
+
+
+class Plan:
+    """A module's forward pass on float32 arrays. The constructor raises if it can't be had."""
+
+    CLASSES: ClassVar[Collection[str]]
+    """Each as "family.Class"."""
+    ARGUMENTS: ClassVar[Collection[str]] = ()
+    """Those of the original's, after the first, that `__call__` handles or that have no effect."""
+
+    width: int
+
+    def __init__(self, module: Any) -> None:
+        raise NotImplementedError
+
+    def __call__(self, x: Array, options: dict[str, Any]) -> Array | None:
+        """None hands the call to the original, so it must come before any side effect."""
+        raise NotImplementedError
+
+    def trials(self, x: Tensor, random: torch.Generator) -> list[dict[str, Any]]:
+        """The options of each call in the proof."""
+        return [{}]
+
+    def unchanged(self, x: Tensor) -> Tensor | float:
+        """The part of the result that is only the input, and so proves nothing."""
+        return 0.0
+
+
+def key_of(module: nn.Module) -> str:
+    cls = original_class(module)
+    return f"{cls.__module__.rpartition('.modeling_')[2]}.{cls.__name__}"
+
+
+def float32(array: Array) -> Array:
+    return array if array.itemsize == 4 else cpu.cast(array, "float32")
+
+
+def rounded(array: Array, dtype: torch.dtype) -> Tensor:
+    return as_tensor(array if dtype is torch.float32 else cpu.cast(array, DTYPES[dtype]))
+
+
+class _Binding:
+    """A module's plan, if it has one, and the state of the module that this holds for."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.plan: Plan | None = None
+        inner = list(module.modules())[1:]
+        slots: list[tuple[Any, str]] = []
+        for part in (module, *inner):
+            slots += [(d, name) for d in (part._modules, part._parameters) for name in d]
+            slots += [(vars(part), "training"), (vars(part), "forward")]
+        self._dicts, self._names = zip(*slots, strict=True)
+        self._values = list(map(dict.get, self._dicts, self._names))
+        self.parameters = list(module.parameters())
+        self._viewed = [each for each in self.parameters if type(each) is nn.Parameter]
+        self._addresses = list(map(Tensor.data_ptr, self._viewed))
+        self._hooks: list[Any] = [_global_forward_hooks, _global_forward_pre_hooks]
+        self._hooks += [part._forward_pre_hooks for part in inner]
+        self._hooks += [part._forward_hooks for part in inner if not isinstance(part, Attention)]
+        self._attention_hooks = [p._forward_hooks for p in inner if isinstance(p, Attention)]
+        self.dtype = self.parameters[0].dtype if self.parameters else None
+
+    def is_current(self) -> bool:
+        values = map(dict.get, self._dicts, self._names)
+        return (
+            all(map(operator.is_, values, self._values))
+            and list(map(Tensor.data_ptr, self._viewed)) == self._addresses
+        )
+
+    def is_watched(self) -> bool:
+        """Whether a hook waits for a module that the plan wouldn't call."""
+        if any(self._hooks):
+            return True
+        # transformers leaves these behind, to collect attention weights, which "sdpa" doesn't give.
+        return any(self._attention_hooks) and any(
+            getattr(hook, "__name__", "") != "output_capturing_hook"
+            for hook in itertools.chain.from_iterable(map(dict.values, self._attention_hooks))
+        )
+
+
+class Fused(Adopted):
+    _gg_plan: ClassVar[type[Plan]]
+
+    def _get_name(self) -> str:
+        return f"gg.Fused{type(self).__name__}"
+
+    def _gg_fuse(self) -> bool:
+        """Make the plan and prove it. While hooks would see the proof, it waits for a later call."""
+        vars(self).pop(CACHE_ATTRIBUTE, None)
+        binding = _Binding(self)
+        try:
+            _check_parts(self, binding)
+            plan = self._gg_plan(self)
+            if binding.is_watched():
+                return True
+            _prove(self, plan, binding)
+            binding.plan = plan
+        # Another release of transformers may name or call things differently.
+        except (Unfit, AttributeError, TypeError, ValueError, RuntimeError):
+            pass
+        vars(self)[CACHE_ATTRIBUTE] = binding
+        return binding.plan is not None
+
+    @classmethod
+    def _gg_forward(cls, original: type[nn.Module]) -> Forward:
+        in_torch = original.forward
+        _, first, *names = (
+            name
+            for name, parameter in inspect.signature(in_torch).parameters.items()
+            if parameter.kind is not parameter.VAR_KEYWORD
+        )
+        unknown = [name for name in names if name not in cls._gg_plan.ARGUMENTS]
+
+        def forward(self: Fused, *args: Any, **kwargs: Any) -> Any:
+            x = args[0] if args else kwargs.get(first)
+            if operators.is_eager(x) and len(args) <= 1 + len(names):
+                options = dict(zip(names, args[1:], strict=False), **kwargs)
+                if all(options.get(name) is None for name in unknown):
+                    if (result := _run(self, x, options)) is not None:
+                        return result
+            return in_torch(self, *args, **kwargs)
+
+        return forward
+
+
+@on_torch_threads
+def _run(module: Fused, x: Tensor, options: dict[str, Any]) -> Tensor | None:
+    if torch.is_autocast_enabled("cpu"):
+        return None
+    binding = vars(module).get(CACHE_ATTRIBUTE)
+    if binding is None or not binding.is_current():
+        module._gg_fuse()
+        binding = vars(module).get(CACHE_ATTRIBUTE)
+    if (
+        binding is None
+        or (plan := binding.plan) is None
+        or x.dtype is not binding.dtype
+        or x.shape[-1:] != (plan.width,)
+        or not x.numel()
+        or binding.is_watched()
+        or _wants_gradient(x, binding, options)
+    ):
+        return None
+    result = plan(float32(as_array(x)), options | {"module": module})
+    return None if result is None else rounded(result, x.dtype)
+
+
+def _wants_gradient(x: Tensor, binding: _Binding, options: dict[str, Any]) -> bool:
+    if not torch.is_grad_enabled():
+        return operators.wants_gradient()
+    given = (v if isinstance(v, tuple) else (v,) for v in options.values())
+    with torch._C.DisableTorchFunctionSubclass():
+        return operators.wants_gradient(x, *binding.parameters, *itertools.chain(*given))
+
+
+def _check_parts(module: nn.Module, binding: _Binding) -> None:
+    # In fp16, some layers clamp their results.
+    if binding.dtype not in (torch.float32, torch.bfloat16):
+        raise Unfit
+    for each in binding.parameters:
+        is_plain = type(each) is nn.Parameter and each.is_cpu
+        if each.dtype != binding.dtype or not (is_plain or is_whole(each)):
+            raise Unfit
+    known = (type(module).__module__, *_LIBRARY_MODULES)
+    for part in module.modules():
+        if part.training or has_own_forward(part) or not type(part).__module__.startswith(known):
+            raise Unfit
+
+
+@on_torch_threads
+def _prove(module: Fused, plan: Plan, binding: _Binding) -> None:
+    random = torch.Generator().manual_seed(0)
+    x = torch.randn(2, 5, plan.width, generator=random, dtype=binding.dtype, device="cpu")
+    packed = [each.matrix.packed for each in binding.parameters if is_whole(each)]  # type: ignore[attr-defined]
+    is_exact = x.dtype is torch.float32 and all(each.compute == "float32" for each in packed)
+    tolerance = _EXACT_TOLERANCE if is_exact else _ROUNDED_TOLERANCE
+    for options in plan.trials(x, random):
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            expected = module._gg_original.forward(module, x, **options)
+        result = plan(float32(as_array(x)), options | {"module": module})
+        if result is None or type(expected) is not Tensor or expected.dtype != x.dtype:
+            raise Unfit
+        if expected.shape != result.shape:
+            raise Unfit
+        expected = expected.float()
+        last_bits = 4 * torch.finfo(x.dtype).eps * expected.norm()
+        allowed = tolerance * (expected - plan.unchanged(x)).norm() + last_bits
+        if not (as_tensor(result) - expected).norm() <= allowed:
+            raise Unfit

@@ -1,0 +1,226 @@
+"""The tensor that stands where a weight stood, for the code that reads `layer.weight`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from gg import cpu
+from gg.torch import _operators as operators
+from gg.torch._arrays import DTYPES, as_array
+from gg.torch._matrix import Matrix, find
+
+_aten = torch.ops.aten
+
+
+class PackedWeight(Tensor):
+    """A read-only view of a `Matrix`, with a shape, strides and a dtype, but no memory.
+
+    `F.linear` and `F.embedding` on it run on gg. Any other operator gets its decoded values.
+    """
+
+    matrix: Matrix
+    handle: Tensor
+    matrix_shape: tuple[int, ...]
+    rows: tuple[int, int] | None
+    """The first and the number of the matrix's rows, if the view is just some of those."""
+    is_transposed: bool
+    """Whether it is the transpose of those rows."""
+
+    @staticmethod
+    def __new__(
+        cls: type["PackedWeight"], handle: Tensor, matrix_shape: tuple[int, ...], like: Tensor
+    ) -> "PackedWeight":
+        size, strides, offset = like.shape, like.stride(), like.storage_offset()
+        self: PackedWeight = Tensor._make_wrapper_subclass(
+            cls, size, strides, offset, dtype=like.dtype, device="cpu"
+        )
+        self.handle, self.matrix_shape, self.rows = handle, matrix_shape, None
+        if type(handle) is Tensor:  # and not the compiler's stand-in
+            self.matrix = find(handle.numpy())
+        width = matrix_shape[1]
+        self.is_transposed = strides == (1, width) and width != 1
+        step = -1 if self.is_transposed else 1
+        if strides[::step] == (width, 1) and size[::step][1] == width and offset % width == 0:
+            self.rows = (int(offset // width), size[::step][0])
+        return self
+
+    def __init__(self, handle: Tensor, matrix_shape: tuple[int, ...], like: Tensor) -> None:
+        pass
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.functional.linear and len(args) > 1 and holds_rows(args[1], False):
+            return linear(*args, **kwargs)
+        is_look_up = func is nn.functional.embedding and kwargs.get("max_norm") is None
+        if is_look_up and is_whole(args[1], False):
+            return embedding(args[0], args[1])
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        kwargs = kwargs or {}
+        if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+            return result  # Under inference_mode, composite operators come here whole.
+        if func is _aten.copy_.default and is_whole(args[0]):
+            return args[0]._assign(args[1])
+        if func.is_view and func is not _aten.view.dtype and isinstance(args[0], cls):
+            return args[0]._view(func, args[1:], kwargs)
+        names = (argument.name for argument in func._schema.arguments)
+        given = dict(zip(names, args, strict=False)) | kwargs
+        for argument in func._schema.arguments:
+            if argument.alias_info and argument.alias_info.is_write:
+                tree_map_only(cls, _refuse_change, given.get(argument.name))
+        args, kwargs = tree_map_only(cls, cls._values, (args, kwargs))
+        return func(*args, **kwargs)
+
+    def _strided(self, flat: Tensor) -> Tensor:
+        return flat.as_strided(self.shape, self.stride(), self.storage_offset())
+
+    def _view(self, func: Any, args: Any, kwargs: Any) -> Any:
+        with torch._C._DisableTorchDispatch():
+            whole = torch.empty(self.matrix_shape, dtype=self.dtype, device="meta")
+            views = func(self._strided(whole), *args, **kwargs)
+        # A view of an ordinary tensor can't be an inference tensor.
+        with torch.inference_mode(self.is_inference()):
+            return tree_map_only(
+                Tensor, lambda view: PackedWeight(self.handle, self.matrix_shape, view), views
+            )
+
+    def _values(self) -> Tensor:
+        if operators.is_eager(self.handle):
+            return self._strided(self.matrix.decoded(self.dtype))
+        return self._strided(operators.decode_op(self.handle, list(self.matrix_shape), self.dtype))
+
+    def _assign(self, values: Tensor) -> "PackedWeight":
+        values = values.detach().to("cpu", self.dtype, copy=True).expand(self.shape)
+        rows = values.T if self.is_transposed else values
+        # Rounding decoded blocks again would move them.
+        if not torch.equal(rows, self.matrix.decode(self.dtype)):
+            self.matrix.pack(self.matrix.format, as_array(rows))
+        return self
+
+    def decode(self) -> Tensor:
+        """An ordinary tensor with the same values."""
+        return self._strided(self.matrix.decode(self.dtype)).contiguous()
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        if not is_whole(self) or (values.shape, values.dtype) != (self.shape, self.dtype):
+            _refuse_change(self)
+        self._assign(values)
+
+    def numpy(self, *, force: bool = False) -> Any:
+        array = self.decode().numpy()
+        array.flags.writeable = False
+        return array
+
+    def tolist(self) -> Any:
+        return self.decode().tolist()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.decode().__dlpack__(**options)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"PackedWeight(shape={tuple(self.shape)}, dtype={self.dtype})"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not is_whole(self):
+            return self.decode().__reduce_ex__(protocol)
+        return restore_weight, (self.matrix.packed, self.dtype, self.is_transposed)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if not is_whole(self):
+            return self.decode()
+        if id(self.matrix) not in memo:  # A Packed never changes, so the copy shares it.
+            memo[id(self.matrix)] = _holding(self.matrix.packed)
+        return weight_on(memo[id(self.matrix)], self.dtype, self.is_transposed)
+
+    def __tensor_flatten__(self) -> tuple[list[str], Any]:
+        return ["handle"], (self.matrix_shape, self.dtype, self.storage_offset())
+
+    @staticmethod
+    def __tensor_unflatten__(inner: Any, context: Any, size: Any, strides: Any) -> "PackedWeight":
+        matrix_shape, dtype, offset = context
+        with torch._C._DisableTorchDispatch():
+            like = torch.empty(matrix_shape, dtype=dtype, device="meta")
+            like = like.as_strided(size, strides, offset)
+        return PackedWeight(inner["handle"], matrix_shape, like)
+
+
+def _refuse_change(weight: PackedWeight) -> None:
+    raise RuntimeError(
+        "gg.torch: a packed weight can't be changed in place. Change the model, or merge its "
+        "adapter, before accelerating it; or replace whole weights with load_state_dict"
+    )
+
+
+def holds_rows(weight: object, transposed: bool) -> bool:
+    return (
+        isinstance(weight, PackedWeight)
+        and weight.rows is not None
+        and weight.is_transposed == transposed
+    )
+
+
+def is_whole(weight: Any, transposed: bool | None = None) -> bool:
+    return (
+        isinstance(weight, PackedWeight)
+        and weight.rows == (0, weight.matrix_shape[0])
+        and transposed in (None, weight.is_transposed)
+    )
+
+
+def weight_on(matrix: Matrix, dtype: torch.dtype, transposed: bool = False) -> PackedWeight:
+    """A frozen parameter."""
+    with torch.inference_mode(False):
+        like = torch.empty(matrix.shape, dtype=dtype, device="meta")
+        weight = PackedWeight(matrix.handle, matrix.shape, like.T if transposed else like)
+    weight._is_param = True  # type: ignore[attr-defined]
+    return weight
+
+
+def _holding(packed: cpu.Packed) -> Matrix:
+    matrix = Matrix(packed.shape, packed.unpack)
+    is_exact = packed.compute == "float32" and packed.format.isupper()
+    matrix.hold(packed, "float32" if is_exact else packed.format)
+    return matrix
+
+
+def restore_weight(packed: cpu.Packed, dtype: torch.dtype, transposed: bool) -> PackedWeight:
+    """Pickles call this as `gg.torch._restore_weight`, so its arguments can never change."""
+    return weight_on(_holding(packed), dtype, transposed)
+
+
+restore_weight.__module__, restore_weight.__qualname__ = "gg.torch", "_restore_weight"
+
+
+def linear(x: Tensor, weight: Any, bias: Tensor | None = None) -> Tensor:
+    """The product with the weight's `rows`, whether or not it shows them transposed."""
+    operators.refuse_gradient(x, weight, bias)
+    dtype = operators.result_type(x)
+    first, count = weight.rows
+    if not operators.is_eager(x):
+        result: Tensor = operators.linear_op(x, weight.handle, first, count, bias, dtype)
+        return result
+    if x.dtype not in DTYPES or x.shape[-1:] != weight.matrix_shape[1:]:
+        raise RuntimeError(
+            f"gg.torch: a layer's input is {x.dtype} of shape {tuple(x.shape)}; expected float32, "
+            f"bfloat16 or float16, with {weight.matrix_shape[1]} values in the last axis"
+        )
+    return operators.multiply(x, weight.matrix.rows(first, count), bias, dtype)
+
+
+def embedding(ids: Tensor, weight: Any) -> Tensor:
+    operators.refuse_gradient(weight)
+    if operators.is_eager(ids):
+        return operators.look_up(ids, weight.matrix, weight.dtype)
+    rows: Tensor = operators.embedding_op(ids, weight.handle, weight.matrix_shape[1], weight.dtype)
+    return rows

@@ -1,0 +1,19 @@
+import pytest
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """`calls(name)` gives a list that gets the arguments of each call of that function of gg.cpu."""
+    from gg import cpu
+
+    def watch(name):
+        seen, function = [], getattr(cpu, name)
+
+        def watched(*args, **kwargs):
+            seen.append(args)
+            return function(*args, **kwargs)
+
+        monkeypatch.setattr(cpu, name, watched)
+        return seen
+
+    return watch

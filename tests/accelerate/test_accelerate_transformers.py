@@ -1,0 +1,267 @@
+"""`accelerate` on transformers' models: attention, fused blocks and generation."""
+
+import pytest
+from torch_models import (
+    FORMATS,
+    accelerated,
+    assert_close,
+    batch,
+    error,
+    is_packed,
+    normal,
+    tiny,
+    torch,
+)
+
+import gg.torch
+
+transformers = pytest.importorskip("transformers")
+
+DECODERS = ["llama", "qwen3", "mistral", "gpt2"]
+
+
+def layers_of(model):
+    return [module for module in model.modules() if type(module).__name__.endswith("Layer")]
+
+
+def is_fused(module):
+    return repr(module).startswith("gg.Fused")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("left", [False, True])
+@pytest.mark.parametrize("family", ["bert", *DECODERS])
+def test_padding_is_hidden(family, left, format, calls):
+    model, inputs = tiny(family), batch(left=left)
+    fast, attentions = accelerated(model, format), calls("attention")
+    assert all(map(is_fused, layers_of(fast)))
+    assert_close(fast(**inputs)[0], model(**inputs)[0], format)
+    assert attentions
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_t5s_position_bias_is_added(format, calls):
+    model, inputs = tiny("t5"), batch()
+    inputs["decoder_input_ids"] = inputs["input_ids"][:, :4]
+    fast, attentions, casts = accelerated(model, format), calls("attention"), calls("cast")
+    assert_close(fast(**inputs).logits, model(**inputs).logits, format)
+    assert len(attentions) == 6
+    assert not casts
+
+
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+@pytest.mark.parametrize("family", DECODERS)
+def test_a_prompt_takes_the_first_positions_of_a_static_cache(family):
+    model, ids = tiny(family), batch([3])["input_ids"]
+    cache = transformers.StaticCache(config=model.config, max_cache_len=20)
+    logits = accelerated(model, "float32")(ids, past_key_values=cache).logits
+    assert_close(logits, model(ids).logits)
+
+
+@pytest.mark.parametrize("family", [*DECODERS, "t5"])
+@pytest.mark.parametrize("options", [{}, {"num_beams": 3}, {"cache_implementation": "static"}])
+def test_generation(family, options):
+    model, inputs = tiny(family), batch(left=family != "t5")
+    options = options | {"max_new_tokens": 5, "output_logits": True}
+    result, expected = (
+        each.generate(**inputs, **options, do_sample=False, return_dict_in_generate=True)
+        for each in (accelerated(model, "float32"), model)
+    )
+    assert torch.equal(result.sequences, expected.sequences)
+    assert_close(torch.stack(result.logits), torch.stack(expected.logits))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(("family", "left"), [("bert", False), ("llama", False), ("llama", True)])
+def test_a_text_has_the_same_bits_alone_and_padded(family, left, format):
+    fast, inputs = accelerated(tiny(family), format), batch((300, 140, 7), left)
+    is_real = inputs["attention_mask"].bool()
+    together = fast(**inputs, position_ids=(is_real.cumsum(1) - 1).clamp(min=0))[0]
+    for ids, real, result in zip(inputs["input_ids"], is_real, together, strict=True):
+        assert torch.equal(fast(ids[real][None])[0][0], result[real])
+
+
+def test_a_classifier_skips_padding_and_a_bare_encoder_does_not(calls):
+    model, inputs = tiny("bert", "AutoModelForSequenceClassification"), batch((9, 4, 4, 6))
+    fast, norms = accelerated(model, "float32"), calls("layer_norm")
+    logits = fast(**inputs).logits
+    assert_close(logits, model(**inputs).logits)
+    assert {x.size // 64 for x, *_ in norms} == {23}
+    assert torch.equal(logits[1], fast(inputs["input_ids"][1:2, :4]).logits[0])
+    assert_close(fast.bert(**inputs)[0], model.bert(**inputs)[0])
+    states = (each(**inputs, output_hidden_states=True).hidden_states for each in (fast, model))
+    assert_close(*map(torch.stack, states))
+
+
+def test_a_classifier_that_reads_a_padded_position_gets_it():
+    model, inputs = tiny("bert", "AutoModelForSequenceClassification"), batch(left=True)
+    assert_close(accelerated(model, "float32")(**inputs).logits, model(**inputs).logits)
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_a_mask_of_four_axes(family):
+    model, ids = tiny(family), batch((5, 5))["input_ids"]
+    mask = normal(2, 1, 5, 5)
+    assert_close(accelerated(model, "float32")(ids, mask)[0], model(ids, mask)[0])
+
+
+def test_a_bert_decoder_with_cross_attention():
+    model = tiny("bert", is_decoder=True, add_cross_attention=True)
+    fast = accelerated(model, "float32")
+    for inputs in (
+        batch() | {"encoder_hidden_states": normal(3, 4, 64), "use_cache": False},
+        batch((5, 5)) | {"use_cache": False},
+        batch(),
+    ):
+        assert_close(fast(**inputs)[0], model(**inputs)[0])
+
+
+@pytest.mark.parametrize("family", ["bert", "llama", "gpt2"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_16_bit_model(family, dtype):
+    model, inputs = tiny(family).to(dtype), batch()
+    assert_close(accelerated(model)(**inputs)[0], model(**inputs)[0], "Q8_0")
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_autocast(family):
+    model, inputs = tiny(family), batch()
+    fast = accelerated(model)
+    with torch.autocast("cpu"):
+        assert_close(fast(**inputs)[0], model(**inputs)[0], "Q8_0")
+
+
+def test_attention_weights_come_from_eager_attention():
+    model, inputs = tiny("llama"), batch()
+    fast = accelerated(model, "float32")
+    for each in (model, fast):
+        each.set_attn_implementation("eager")
+    weights = (each(**inputs, output_attentions=True).attentions for each in (fast, model))
+    assert_close(*map(torch.stack, weights))
+
+
+def test_other_models_keep_torchs_attention_and_their_gradients(calls):
+    model = tiny("llama")
+    gg.torch.accelerate(type(model)(model.config))
+    attentions = calls("attention")
+    model(**batch()).logits.sum().backward()
+    assert model.model.layers[0].self_attn.q_proj.weight.grad.any()
+    assert not attentions
+
+
+def test_hidden_states_do_not_end_the_fusion(calls):
+    fast, inputs = accelerated(tiny("llama")), batch()
+    before, ropes = fast(**inputs).logits, calls("rope")
+    assert len(fast(**inputs, output_hidden_states=True).hidden_states) == 3
+    assert torch.equal(fast(**inputs).logits, before)
+    assert len(ropes) == 8
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_a_gradient_through_a_fused_layer_is_an_error(family):
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        accelerated(tiny(family))(inputs_embeds=normal(1, 3, 64).requires_grad_())
+
+
+def _halve_by_hook(layer):
+    layer.mlp.up_proj.register_forward_hook(lambda module, args, out: out / 2)
+
+
+def _silence_attention(layer):
+    layer.self_attn.register_forward_hook(lambda module, args, out: (0 * out[0], None))
+
+
+def _wrap(layer):
+    layer.self_attn.v_proj = torch.nn.Sequential(layer.self_attn.v_proj, torch.nn.Tanh())
+
+
+def _swap_data(layer):
+    layer.input_layernorm.weight.data = normal(64)
+
+
+def _load(layer):
+    layer.mlp.down_proj.load_state_dict({"weight": normal(64, 96) / 9})
+
+
+CHANGES = [
+    _halve_by_hook,
+    _silence_attention,
+    _wrap,
+    _swap_data,
+    _load,
+    lambda layer: layer.input_layernorm.weight.data.mul_(2),
+    lambda layer: setattr(layer.mlp, "act_fn", torch.nn.ReLU()),
+    lambda layer: setattr(layer.mlp, "act_fn", torch.nn.Tanh()),
+    lambda layer: setattr(layer.mlp, "forward", torch.sin),
+    lambda layer: setattr(layer.self_attn, "scaling", 1.0),
+    lambda layer: setattr(layer.self_attn, "is_causal", False),
+    lambda layer: setattr(layer.input_layernorm, "variance_epsilon", 1.0),
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("first", [False, True])
+def test_a_fused_layer_follows_changes_to_its_parts(change, first):
+    model, fast, ids = tiny("llama"), tiny("llama"), batch([6])["input_ids"]
+    before = model(ids).logits
+    if not first:
+        gg.torch.accelerate(fast, "float32")(ids)
+    for each in (model, fast):
+        change(each.model.layers[0])
+    if first:
+        gg.torch.accelerate(fast, "float32")
+    assert error(model(ids).logits, before) > 1e-2
+    assert_close(fast(ids).logits, model(ids).logits)
+
+
+def test_dropout_works_in_training_mode():
+    fast, inputs = accelerated(tiny("bert")), batch()
+    before = fast(**inputs)[0]
+    fast.encoder.layer[0].output.dropout.train()
+    assert error(fast(**inputs)[0], before) > 0.02
+    assert torch.equal(fast.eval()(**inputs)[0], before)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_layer_that_fails_its_proof_falls_back(format, monkeypatch):
+    from transformers.models.llama import modeling_llama
+
+    monkeypatch.setattr(modeling_llama, "rotate_half", lambda x: x.flip(-1))
+    model, inputs = tiny("llama"), batch()
+    fast = accelerated(model, format)
+    assert not any(map(is_fused, layers_of(fast)))
+    assert is_packed(fast)
+    assert_close(fast(**inputs).logits, model(**inputs).logits, format)
+
+
+def test_proofs_leave_torchs_random_numbers_alone():
+    model, state = tiny("llama"), torch.get_rng_state()
+    gg.torch.accelerate(model)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_kept_part_keeps_its_layer_unfused():
+    fast = accelerated(tiny("llama"), keep=["*.0.self_attn", "lm_head"])
+    assert list(map(is_fused, layers_of(fast))) == [False, True]
+    assert "gg." not in repr(fast.model.layers[0].self_attn) + repr(fast.lm_head)
+
+
+@pytest.mark.parametrize("adapter_first", [True, False])
+def test_a_lora_is_applied(adapter_first):
+    peft = pytest.importorskip("peft")
+
+    def adapted(model):
+        torch.manual_seed(2)
+        config = peft.LoraConfig(target_modules=["q_proj", "up_proj"], init_lora_weights=False)
+        return peft.get_peft_model(model, config).eval()
+
+    inputs, expected = batch(), adapted(tiny("llama"))
+    if adapter_first:
+        fast = accelerated(expected, "float32")
+    else:
+        fast = adapted(accelerated(tiny("llama"), "float32"))
+    with torch.no_grad():
+        assert error(expected(**inputs).logits, tiny("llama")(**inputs).logits) > 0.05
+        assert_close(fast(**inputs).logits, expected(**inputs).logits)
+    with pytest.raises(RuntimeError, match="merge its adapter"):
+        fast.merge_and_unload()
