@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-from gg._cli.progress import progress_bar
+from gg._progress import progress_bar
 
 if TYPE_CHECKING:
     from gg.checkpoint._convert.report import Report

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from gg._cli.json_output import print_json
-from gg._cli.progress import progress_bar
+from gg._progress import progress_bar
 
 if TYPE_CHECKING:
     from gg.checkpoint._survey.diff import Comparison, Difference, ValueDifference
