@@ -99,7 +99,7 @@ def test_weights_are_freed_with_their_model():
 
 
 def encoder():
-    return accelerated(enliven(nn.TransformerEncoderLayer(64, 4, 96, batch_first=True)))
+    return accelerated(enliven(nn.TransformerEncoderLayer(64, 4, 96, batch_first=True)), "float32")
 
 
 def _export(model, x):
@@ -139,6 +139,7 @@ def test_a_graph_that_outlives_its_model_is_an_error():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore:`is_gradient_checkpointing` is deprecated")
 def test_tracing_a_fused_model_recomputes():
     fast, ids = accelerated(tiny("bert", return_dict=False), "float32"), batch((5, 5))["input_ids"]
     graph = torch.jit.trace(fast, ids)

@@ -130,7 +130,8 @@ def _multihead_attention(
         query.dim() == key.dim() == value.dim() == 3
         and query.is_cpu
         and query.dtype in DTYPES
-        and not (self.training or is_causal or self.add_zero_attn or self.bias_k is not None)
+        and not (self.training or self.add_zero_attn or self.bias_k is not None)
+        and not (is_causal and attn_mask is None)  # It only hints at what the mask holds.
     )
     if not is_usual:  # torch's own code still multiplies by the packed weights
         options = (key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal)

@@ -1,32 +1,109 @@
 """`load`: a transformers model from its files, one tensor at a time.
 
 transformers builds the model and places the tensors, renaming and tying them as it always does. But
-what it gets for each matrix is a weight that is still on disk, which is then read and packed.
+for each matrix it gets a weight that is still on disk, which is then read and packed.
 """
 
-import functools
-import mmap
 import os
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gg import cpu
-from gg._cli.progress import progress_bar
 from gg._extras import needs_torch
-from gg._quantized import Quantized
-from gg.checkpoint._common.messages import StrPath, bad_file, quoted, some_of
-from gg.checkpoint._formats.header import TensorEntry
-from gg.checkpoint._read.files import TensorFile, TensorReader
-from gg.checkpoint._read.mapping import load_weights
+from gg._progress import progress_bar
 from gg.torch._accelerate import Weight, adopt_blocks, kept_modules, weights_of
-from gg.torch._formats import Values, parse_format
-from gg.torch._weight import PackedWeight
+from gg.torch._formats import parse_format
+from gg.torch._matrix import Matrix
+from gg.torch._threads import on_torch_threads
+from gg.torch._weight import PackedWeight, weight_on
+
+if TYPE_CHECKING:
+    from gg.torch._files import ModelFiles, Stored
 
 
-def load(path: StrPath, format: Any = None, *, keep: str | Iterable[str] = ()) -> Any:
-    raise NotImplementedError
+def load(
+    path: str | os.PathLike[str], format: Any = None, *, keep: str | Iterable[str] = ()
+) -> Any:
+    """A transformers model on gg's kernels, as `accelerate` would leave it, in float32.
+
+    `path` is a GGUF file, a Hugging Face folder, or a name on the hub. The float weights are never
+    all held, and a model's own code is never run. `format` and `keep` are those of `accelerate`.
+    None leaves a GGUF's blocks as they are, and makes a folder's weights Q8_0.
+    """
+    with needs_torch("gg.torch.load"):
+        from gg.torch._files import open_model
+
+    format = None if format is None else parse_format("load", format)
+    files = open_model(path)
+    format = format or files.usual_format
+    with torch.inference_mode(False):
+        model = _with_weights_on_disk(files, path)
+        del files  # A GGUF's vocabulary is large.
+        kept = kept_modules("load", model, keep)
+        # The largest first, while there is room for it twice.
+        weights = sorted(weights_of(model), key=lambda weight: -weight.tensor.numel())
+        sizes = [weight.tensor.numel() for weight in weights]
+        with progress_bar(sum(sizes), counts_bytes=False) as advance:
+            for weight, size in zip(weights, sizes, strict=True):
+                _read(weight, format, kept)
+                advance(size)
+        adopt_blocks(model, kept)
+    return model
+
+
+def _model_class(config: Any) -> Any:
+    import transformers
+
+    for name in config.architectures or ():
+        found = getattr(transformers, str(name), None)
+        if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
+            return found
+    return transformers.MODEL_MAPPING[type(config)]
+
+
+@on_torch_threads
+def _as_tensor(stored: "Stored") -> Tensor:
+    if not stored.is_float:
+        return torch.from_numpy(np.array(stored.read()))
+    if len(stored.shape) == 2 and all(stored.shape):
+        return weight_on(Matrix(stored.shape, stored.read), torch.float32)
+    return torch.from_numpy(np.asarray(cpu.cast(stored.read(), "float32")))
+
+
+def _with_weights_on_disk(files: "ModelFiles", path: str | os.PathLike[str]) -> Any:
+    from gg.checkpoint._common.messages import bad_file, some_of
+
+    tensors = {name: _as_tensor(stored) for name, stored in files.tensors.items()}
+    for name in files.zeros:
+        tensors[name] = torch.zeros(files.tensors[name.removesuffix("bias") + "weight"].shape[0])
+    model, report = _model_class(files.config).from_pretrained(
+        None,
+        config=files.config,
+        state_dict=tensors,
+        generation_config=files.generation,
+        dtype=torch.float32,
+        output_loading_info=True,
+        # A configuration could name code on the hub in each of these.
+        attn_implementation=None,
+        experts_implementation=None,
+        use_kernels=False,
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise bad_file(path, f"{type(model).__name__} needs {some_of(missing)}, which it lacks")
+    model.name_or_path = model.config.name_or_path = os.fspath(path)
+    return model.eval().requires_grad_(False)
+
+
+def _read(weight: Weight, format: str | None, kept: set[nn.Module]) -> None:
+    tensor, is_understood = weight.tensor, weight.is_understood(kept)
+    if is_understood and weight.is_multiplied():
+        weight.pack(format)
+    elif is_understood and isinstance(tensor, PackedWeight):
+        weight.pack(None)  # An embedding that is only looked up keeps its values, and its size.
+    elif isinstance(tensor, PackedWeight):
+        values = tensor.decode()
+        weight.replace(nn.Parameter(values, False) if isinstance(tensor, nn.Parameter) else values)

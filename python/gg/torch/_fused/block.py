@@ -75,7 +75,9 @@ class _Binding:
         slots: list[tuple[Any, str]] = []
         for part in (module, *inner):
             slots += [(d, name) for d in (part._modules, part._parameters) for name in d]
-            slots += [(vars(part), "training"), (vars(part), "forward")]
+        # The module's own attributes hold this object, and a cycle would keep its weights alive.
+        slots += [(vars(part), name) for part in inner for name in ("training", "forward")]
+        self._training = module.training
         self._dicts, self._names = zip(*slots, strict=True)
         self._values = list(map(dict.get, self._dicts, self._names))
         self.parameters = list(module.parameters())
@@ -87,10 +89,11 @@ class _Binding:
         self._attention_hooks = [p._forward_hooks for p in inner if isinstance(p, Attention)]
         self.dtype = self.parameters[0].dtype if self.parameters else None
 
-    def is_current(self) -> bool:
+    def is_current(self, module: nn.Module) -> bool:
         values = map(dict.get, self._dicts, self._names)
         return (
-            all(map(operator.is_, values, self._values))
+            module.training is self._training
+            and all(map(operator.is_, values, self._values))
             and list(map(Tensor.data_ptr, self._viewed)) == self._addresses
         )
 
@@ -155,7 +158,7 @@ def _run(module: Fused, x: Tensor, options: dict[str, Any]) -> Tensor | None:
     if torch.is_autocast_enabled("cpu"):
         return None
     binding = vars(module).get(CACHE_ATTRIBUTE)
-    if binding is None or not binding.is_current():
+    if binding is None or not binding.is_current(module):
         module._gg_fuse()
         binding = vars(module).get(CACHE_ATTRIBUTE)
     if (

@@ -1,6 +1,7 @@
 """Norms, projections and MLPs: fused alone, or as the parts of a layer."""
 
 import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -65,7 +66,7 @@ class Norm(Plan):
 
     def __init__(self, module: Any) -> None:
         weight = optional_array(module.weight)
-        self._settings = vars(module)
+        self._module = weakref.proxy(module)
         self._kernel: Any
         if original_class(module) is nn.LayerNorm:
             self._kernel, self._eps = cpu.layer_norm, "eps"
@@ -77,7 +78,8 @@ class Norm(Plan):
         (self.width,) = module.weight.shape
 
     def __call__(self, x: Array, options: object = None, out: Array | None = None) -> Array:
-        result: Array = self._kernel(x, *self._arrays, eps=self._settings[self._eps], out=out)
+        eps = getattr(self._module, self._eps)
+        result: Array = self._kernel(x, *self._arrays, eps=eps, out=out)
         return result
 
 
