@@ -17,7 +17,9 @@ from llama_folders import END, edit_json, save_model  # noqa: E402
 
 
 def float_matrices(model):
-    return [n for n, p in model.named_parameters() if p.dim() == 2 and type(p) is torch.nn.Parameter]
+    return [
+        n for n, p in model.named_parameters() if p.dim() == 2 and type(p) is torch.nn.Parameter
+    ]
 
 
 @pytest.fixture
@@ -94,7 +96,9 @@ def write_with_the_gguf_package(path, model, types):
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for index, (name, parameter) in enumerate(model.named_parameters()):
-        kind = gguf.GGMLQuantizationType[types[index % len(types)] if parameter.dim() > 1 else "F32"]
+        kind = gguf.GGMLQuantizationType[
+            types[index % len(types)] if parameter.dim() > 1 else "F32"
+        ]
         data = gguf.quantize(parameter.detach().numpy(), kind)
         parameter.data = torch.tensor(gguf.dequantize(data, kind))
         if "q_proj" in name or "k_proj" in name:  # llama.cpp turns neighbours, not halves

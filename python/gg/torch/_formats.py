@@ -47,7 +47,9 @@ def pack_as(values: Values, format: str | None) -> cpu.Packed:
         values = _rounded(values, format)
     if isinstance(values, Quantized):
         return cpu.pack(values, compute="int8")
-    has_bf16_products = format == values.dtype.name == "bfloat16" and "avx512_bf16" in cpu.features()
+    has_bf16_products = (
+        format == values.dtype.name == "bfloat16" and "avx512_bf16" in cpu.features()
+    )
     return cpu.pack(values, compute="bf16" if has_bf16_products else "float32")
 
 

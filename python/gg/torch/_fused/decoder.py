@@ -33,7 +33,9 @@ class Decoder(Layer):
         self._mlp = MLP(module.mlp, GATED)
         self._norms = Norm(module.input_layernorm), Norm(module.post_attention_layernorm)
         has_head_norms = hasattr(attention, "q_norm")
-        self._head_norms = (Norm(attention.q_norm), Norm(attention.k_norm)) if has_head_norms else ()
+        self._head_norms = (
+            (Norm(attention.q_norm), Norm(attention.k_norm)) if has_head_norms else ()
+        )
         self.width, self._dtype = self._mlp.width, module.input_layernorm.weight.dtype
 
     def unchanged(self, x: Tensor) -> Tensor:
