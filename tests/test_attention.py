@@ -142,6 +142,17 @@ def test_a_finite_mask_hides_nothing(isa, dtype):
     assert cpu.attention(column(0), column(1, 1), column(1, 3), mask=mask).item() == 2
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("score", [-2e32, -3e38, 2e32, 3e38])
+@pytest.mark.parametrize("keys", [2, 300])
+def test_a_finite_mask_on_a_huge_score_does_not_overflow(isa, dtype, score, keys):
+    mask = np.full(keys, np.copysign(np.finfo(dtype).max, score), dtype)
+    k, v = column(*[score] * keys), column(*[1, 3] * (keys // 2))
+    assert cpu.attention(column(1), k, v, mask=mask).item() == pytest.approx(2, abs=6e-5)
+    mask[::2] = -np.inf
+    assert cpu.attention(column(1), k, v, mask=mask).item() == pytest.approx(3, abs=6e-5)
+
+
 @every_type
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 @pytest.mark.parametrize("kind", ["bool", "float32"])

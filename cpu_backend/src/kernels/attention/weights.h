@@ -7,12 +7,19 @@
 namespace gg {
 namespace {
 
+// Two finite numbers give a finite one, or a finite mask could hide a key.
+inline F32 saturating_sum(F32 a, F32 b) {
+    const F32 least = at_most(at_most(splat(-__FLT_MAX__), a), b);
+    const F32 most = at_least(at_least(splat(__FLT_MAX__), a), b);
+    return at_most(most, at_least(least, add(a, b)));
+}
+
 // Adds the bias, and hides the keys from the row's last up to `end`.
 inline void mask_scores(float* scores, const AttentionRow& row, int64_t end) {
     if (row.bias != nullptr) {
         for (int64_t i = 0; i < row.seen; i += lanes()) {
             const F32 bias = load_floats(row.bias + i);
-            const F32 sum = add(load_floats(scores + i), bias);
+            const F32 sum = saturating_sum(load_floats(scores + i), bias);
             store_floats(scores + i, select(equal(bias, splat(kHidden)), bias, sum));
         }
     }
