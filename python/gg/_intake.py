@@ -21,6 +21,7 @@ _NUMBERS = -2  # dense floats, still to be rounded to the function's type
 _IEEE, _SATURATE, _RAISE = range(3)  # gg_overflow
 
 _SEQUENCES = (list, tuple, range)
+_COLUMNS_OF_VECTORS = ("object", "list", "large_list", "fixed_size_list")
 
 # What raw elements of each size may be. `np.save` turns bf16 and fp8 into such.
 _RAW_BITS = {
@@ -49,6 +50,13 @@ def as_array(
         if isinstance(value, np.generic):
             return np.asarray(value), _AS_ITS_DTYPE
         return _as_floats(value, function, name, will_narrow, overflow), _NUMBERS
+    # pandas and Polars have a dtype, and Arrow a type.
+    column_type = str(getattr(value, "dtype", getattr(value, "type", "")))
+    if not to_write and column_type.lower().startswith(_COLUMNS_OF_VECTORS):
+        raise TypeError(
+            f"{label} is a {type(value).__name__} of {column_type}; expected an array. "
+            + _stack_advice(f"np.asarray({name})")
+        )
     if hasattr(value, "__dlpack__"):
         raw, dtype = borrow(value, label)
         if to_write and not raw.flags.writeable:
@@ -69,6 +77,20 @@ def as_array(
             f"{label} is a {type(value).__name__}; expected an array, a buffer or a DLPack "
             f"tensor{way_out}"
         ) from None
+
+
+def _stack_advice(column: str) -> str:
+    return f"For a column of vectors, pass np.stack({column}).astype(np.float32)"
+
+
+def _embedding_advice(name: str, signed: bool) -> str:
+    """Bytes that come to `search` are seldom the values themselves."""
+    unsigned = f"{name}.view(np.uint8) ^ 128" if signed else name
+    return (
+        f"For binary embeddings of 8 bits a byte{', less 128' if signed else ''}, pass "
+        f"np.unpackbits({unsigned}, axis=-1) * np.float32(2) - 1. For scaled integers, undo their "
+        "scale and offset. To keep a table small, gg.cpu.quantize its floats"
+    )
 
 
 def torch_exchange(kind: type) -> object:
@@ -180,6 +202,12 @@ def refuse_type(
         way_out = "Wrap a uint8 array of blocks with gg.Quantized(data, format)"
     elif ours is not None:
         way_out = f'Convert it with gg.cpu.cast({name}, "{wanted}")'
+    elif function == "search" and array.dtype in (np.int8, np.uint8):
+        way_out = _embedding_advice(name, array.dtype == np.int8)
+        if array.dtype == np.uint8 and name == "table":
+            way_out += f". For ggml's blocks, pass gg.Quantized({name}, format)"
+    elif array.dtype == object and array.size and isinstance(array.flat[0], (np.ndarray, list)):
+        way_out = _stack_advice(name)
     elif array.dtype.names:
         way_out = f"Pass one of its fields, such as {name}[{array.dtype.names[0]!r}]"
     elif array.dtype.type is np.void and array.itemsize > 2:
