@@ -48,6 +48,13 @@ def test_orders_that_are_hard(isa, order, k):
     check(x.astype(np.float32), k)
 
 
+@given(n=st.integers(1, 30_000), share=st.floats(0, 1), levels=st.sampled_from([3, 300, 2**24]))
+def test_a_large_k(n, share, levels):
+    x = np.random.default_rng(n).integers(-levels, levels, n).astype(np.float32)
+    check(x, int(n * share**3))
+    check(np.concatenate([np.sort(x), np.sort(x)[::-1]]), int(n * share**3))
+
+
 @pytest.mark.parametrize("dtype", TYPES)
 def test_long_rows_of_few_values(isa, dtype):
     """So the k-th largest ties with others, and is any of the values at the type's edges."""

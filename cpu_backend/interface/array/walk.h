@@ -1,6 +1,8 @@
 // Runs a kernel for contiguous rows over arrays of any shape, strides and byte order.
 #pragma once
 
+#include <tuple>
+
 #include "array/axes.h"
 #include "array/callback.h"
 #include "array/rows.h"
@@ -38,6 +40,9 @@ public:
 private:
     enum Slot : uint8_t { kX, kY, kZ, kSlots };
     using Axis = Axes<kSlots>::Axis;
+    // The first element, height and width of what is in each buffer. A repeated input stays there.
+    using Source = std::tuple<const char*, int64_t, int64_t>;
+    using Held = std::array<Source, kSlots>;
 
     const Axis& columns() const { return axes_[0]; }
     const Axis& rows() const { return axes_[1]; }
@@ -49,7 +54,7 @@ private:
     bool pair_transposed_axes();
     void choose_buffers();
     void choose_tiles(bool transposed, Options options);
-    void run_tile(int64_t index, char* scratch, Kernel kernel) const;
+    void run_tile(int64_t index, char* scratch, Held& held, Kernel kernel) const;
 
     std::array<const View*, kSlots> views_;
     std::array<char*, kSlots> data_ = {};

@@ -1,5 +1,7 @@
 #include "array/walk.h"
 
+#include <utility>
+
 #include "array/patch.h"
 
 namespace gg {
@@ -9,6 +11,7 @@ constexpr int64_t kBufferedElements = 2048;
 constexpr int64_t kSharedElements = 16384;
 constexpr int64_t kMostSharedTiles = 128;
 constexpr int64_t kShortRow = 32;  // shorter rows are joined, so that they fill whole vectors
+constexpr int64_t kShortRepeatedRow = 128;  // the same for a bias, which is laid out only once
 constexpr int64_t kTransposedWidth = 64;
 
 }  // namespace
@@ -56,16 +59,23 @@ bool Walk::pair_transposed_axes() {
 }
 
 void Walk::choose_buffers() {
-    joined_ =
-        columns().length < kShortRow && columns().length != kShortRow / 2 && rows().length > 1;
+    const auto abuts = [&](int slot) {
+        return !views_[slot] || rows().strides[slot] == columns().length * views_[slot]->item_size;
+    };
+    const auto repeats = [&](int slot) {
+        return views_[slot] && rows().strides[slot] == 0 && columns().strides[slot] != 0;
+    };
+    const bool is_bias = abuts(kZ) && (repeats(kY) ? abuts(kX) : repeats(kX) && abuts(kY));
+    joined_ = rows().length > 1 &&
+              (is_bias ? columns().length < kShortRepeatedRow
+                       : columns().length < kShortRow && columns().length != kShortRow / 2);
     y_is_number_ = views_[kY] && !views_[kY]->swapped && columns().strides[kY] == 0 &&
                    (!joined_ || rows().strides[kY] == 0);
     for (int slot = 0; slot < kSlots; slot++) {
         const View* view = views_[slot];
         if (view == nullptr || (slot == kY && y_is_number_)) continue;
-        const int64_t row_bytes = columns().length * view->item_size;
         buffered_[slot] = view->swapped || columns().strides[slot] != view->item_size ||
-                          (joined_ && rows().strides[slot] != row_bytes);
+                          (joined_ && !abuts(slot));
     }
 }
 
@@ -101,10 +111,11 @@ int64_t Walk::scratch_bytes() const {
 }
 
 void Walk::run(int64_t begin, int64_t end, char* scratch, Kernel kernel) const {
-    for (int64_t tile = begin; tile < end; tile++) run_tile(tile, scratch, kernel);
+    Held held = {};
+    for (int64_t tile = begin; tile < end; tile++) run_tile(tile, scratch, held, kernel);
 }
 
-void Walk::run_tile(int64_t index, char* scratch, Kernel kernel) const {
+void Walk::run_tile(int64_t index, char* scratch, Held& held, Kernel kernel) const {
     const int64_t column = index % tiles_across() * tile_width_;
     index /= tiles_across();
     const int64_t row = index % tiles_down() * tile_height_;
@@ -123,8 +134,9 @@ void Walk::run_tile(int64_t index, char* scratch, Kernel kernel) const {
         const View& view = *views_[slot];
         used[slot] = {scratch, width * view.item_size, view.item_size};
         scratch += buffer_bytes(slot);
-        if (slot != kZ)
-            copy_patch(array[slot], used[slot], height, width, view.item_size, view.swapped);
+        const Source source = {array[slot].data, height, width};
+        if (slot == kZ || std::exchange(held[slot], source) == source) continue;
+        copy_patch(array[slot], used[slot], height, width, view.item_size, view.swapped);
     }
     kernel({used[kX].data, used[kY].data, used[kZ].data, joined_ ? width * height : width,
             joined_ ? 1 : height, used[kX].row_stride, used[kY].row_stride, used[kZ].row_stride,

@@ -1,6 +1,7 @@
 // One instruction set's table of conversions.
 #include "kernels/cast/convert.h"
 #include "kernels/cast/dequantize.h"
+#include "kernels/cast/e4m3.h"
 
 namespace gg {
 namespace {
@@ -9,6 +10,9 @@ template <class From, class To>
 constexpr void add_pair(CastKernels& table, gg_type from, gg_type to) {
     if constexpr (std::is_same_v<From, To>) {
         table.ieee[from][to] = copy<From::kSize>;
+    } else if constexpr (kHasF16 && std::is_same_v<From, Float8E4M3> &&
+                         std::is_same_v<To, BFloat16>) {
+        table.ieee[from][to] = e4m3_to_bf16;
     } else {
         table.ieee[from][to] = convert<From, To, false>;
     }

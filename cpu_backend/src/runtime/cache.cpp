@@ -32,25 +32,26 @@ int64_t largest_reported_cache() {
     return largest;
 }
 
-bool is_zen4() {
+// 4 or 5 for those generations of AMD's Zen, and otherwise 0.
+int zen_generation() {
 #if defined(__x86_64__)
     unsigned signature = 0;
     unsigned features = 0;
     unsigned unused = 0;
-    // Zen 3 shares family 0x19, which only AMD has, but lacks AVX-512.
-    return __get_cpuid(1, &signature, &unused, &unused, &unused) &&
-           (signature & 0x0FF00F00) == 0x00A00F00 &&
-           __get_cpuid_count(7, 0, &unused, &features, &unused, &unused) &&
-           (features & bit_AVX512F) != 0;
-#else
-    return false;
+    __get_cpuid(1, &signature, &unused, &unused, &unused);
+    __get_cpuid_count(7, 0, &unused, &features, &unused, &unused);
+    // Only AMD has the families 0x19 and 0x1A. Zen 3 shares the first, but lacks AVX-512.
+    const unsigned family = signature & 0x0FF00F00;
+    if (family == 0x00A00F00 && (features & bit_AVX512F) != 0) return 4;
+    if (family == 0x00B00F00) return 5;
 #endif
+    return 0;
 }
 
 }  // namespace
 
 bool favours_far_prefetch() {
-    static const bool zen4 = is_zen4();
+    static const bool zen4 = zen_generation() == 4;
     return zen4;
 }
 
@@ -62,7 +63,9 @@ int64_t last_cache_bytes() {
 bool exceeds_cache(int64_t bytes) {
     // A server's hundreds of MiB are shared with all its other cores.
     constexpr int64_t kLargestShare = 64 * kMiB;
-    return bytes > std::min(last_cache_bytes(), kLargestShare) * 3 / 4;
+    // Zen 5 keeps enough of a somewhat larger array for plain stores to win.
+    static const int64_t quarters = zen_generation() == 5 ? 8 : 3;
+    return bytes > std::min(last_cache_bytes(), kLargestShare) * quarters / 4;
 }
 
 }  // namespace gg

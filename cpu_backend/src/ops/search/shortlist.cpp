@@ -4,11 +4,13 @@
 #include <cstring>
 
 #include "ops/checks.h"
+#include "ops/search/order.h"
 
 namespace gg::ops {
 namespace {
 
 constexpr int64_t kLeastSpare = 12;
+constexpr int64_t kLeastForRadix = 128;
 
 int64_t capacity_for(int64_t k, int64_t scores) {
     return k + std::min(std::max(k, kLeastSpare), scores - k);
@@ -25,7 +27,7 @@ uint32_t rank_of(float score) {
 }
 
 constexpr auto kIsBetter = [](const Shortlist::Entry& a, const Shortlist::Entry& b) {
-    return a.rank != b.rank ? a.rank > b.rank : a.id < b.id;
+    return uint64_t{a.rank} + (a.id < b.id) > b.rank;  // a lower id wins a tie
 };
 
 }  // namespace
@@ -49,9 +51,17 @@ void Shortlist::merge(const Shortlist& other) {
     }
 }
 
-void Shortlist::sort() {
-    if (size_ > k_) trim();
-    std::sort(entries_, entries_ + size_, kIsBetter);
+void Shortlist::sort(char* spare) {
+    const bool ids_rise = rank_of_bar_ == 0;  // nothing was trimmed
+    if (spare != nullptr && ids_rise && size_ >= kLeastForRadix) {
+        uint32_t best = 0;
+        for (const Entry& entry : *this) best = std::max(best, entry.rank);
+        radix_sort(entries_, reinterpret_cast<Entry*>(spare), size_,
+                   [=](const Entry& entry) { return best - entry.rank; });
+    } else {
+        order(entries_, entries_ + size_, entries_, entries_ + std::min(size_, k_), kIsBetter);
+    }
+    if (size_ > k_) drop_the_rest();
 }
 
 void Shortlist::add(Entry entry) {
@@ -61,11 +71,14 @@ void Shortlist::add(Entry entry) {
 }
 
 void Shortlist::trim() {
-    Entry* worst = entries_ + k_ - 1;
-    std::nth_element(entries_, worst, entries_ + size_, kIsBetter);
+    order(entries_, entries_ + size_, entries_ + k_ - 1, entries_ + k_, kIsBetter);
+    drop_the_rest();
+}
+
+void Shortlist::drop_the_rest() {
     size_ = k_;
-    rank_of_bar_ = worst->rank;
-    bar_ = worst->score;
+    rank_of_bar_ = entries_[k_ - 1].rank;
+    bar_ = entries_[k_ - 1].score;
 }
 
 int64_t checked_k(int64_t k, int64_t available) {

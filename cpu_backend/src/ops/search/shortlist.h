@@ -41,14 +41,15 @@ public:
 
     void merge(const Shortlist& other);
 
-    // The best first.
-    void sort();
+    // The best first. A list that was never merged is sorted faster with `spare`, of its own size.
+    void sort(char* spare = nullptr);
     const Entry* begin() const { return entries_; }
     const Entry* end() const { return entries_ + size_; }
 
 private:
     void add(Entry entry);
     void trim();
+    void drop_the_rest();  // once the k-th best is in its place
 
     Entry* entries_;
     int64_t k_;
