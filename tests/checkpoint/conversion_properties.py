@@ -5,6 +5,7 @@ Each check says whether the bytes were accepted. If not, the cause is one short,
 
 import json
 import math
+import os
 import struct
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from gg.checkpoint._models.model import Model
 from gg.checkpoint._models.settings import Settings
 from gg.checkpoint._read.files import TensorFile
 from gg.checkpoint._read.shards import Weights
-from gg.checkpoint._sources import schemes
+from gg.checkpoint._sources import decoding, schemes
 
 
 def legacy_importance(entries, footer=b""):
@@ -107,9 +108,11 @@ def _check_scales(data):
         storage = safetensors.TYPES.get(fields.text("dtype"), safetensors.TYPES["F32"])
         shape = tuple(Settings({"n": n}).count("n", least=0) % 300 for n in fields.items("shape"))
         entries.append(TensorEntry(name.replace("comfy", ""), storage, shape[:4], 0, 0))
-    file = TensorFile(Path("fuzzed"), Header("safetensors", {}, entries), b"", None)
+    file = TensorFile(
+        Path("fuzzed"), Header("safetensors", {}, entries), b"", os.stat_result([0] * 10)
+    )
     scheme = schemes.read_scheme(config.values)
-    for tensor in schemes.decoded_tensors(Weights(file.path, [file]), scheme, []).values():
+    for tensor in decoding.decoded_tensors(Weights(file.path, [file]), scheme, []).values():
         if hasattr(tensor, "_grid") and tensor.size:
             assert math.prod(tensor._grid) == tensor._scales.size
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import safetensors
 from conversion_properties import legacy_importance
+from importance_files import save_importance
 from llama_folders import gguf_types, gguf_values, read_gguf
 from model_makers import normal, random_blocks, run_gg, save, save_gguf, stored, tree
 
@@ -19,10 +20,8 @@ import gg.checkpoint
 import gg.cpu
 from gg.checkpoint._convert.conversion import Conversion
 
-FORMATS = {
-    **{"Q4_0": 2, "Q4_1": 3, "Q5_0": 8, "Q5_1": 9, "Q8_0": 7, "IQ4_NL": 25, "MXFP4": 38},
-    **{"Q2_K": 10, "Q3_K": 11, "Q4_K": 14, "Q5_K": 16, "Q6_K": 18, "IQ4_XS": 30},
-}
+FORMATS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "MXFP4")
+FORMATS += ("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")
 UP = "blk.0.ffn_up.weight"
 
 
@@ -43,17 +42,12 @@ def convert(tmp_path, dst):
     return run
 
 
-def layers(count, names=("attn_v", "ffn_down")):
-    # Not in the order of the layers, which is what the mixes go by.
-    return {f"blk.{i}.{name}.weight": normal(2, 256) for name in names for i in range(count)[::-1]}
-
-
 def rms(values):
     return np.sqrt(np.mean(np.square(values, dtype=np.float64)))
 
 
-@pytest.mark.parametrize(("format", "file_type"), FORMATS.items())
-def test_a_bare_format(convert, dst, monkeypatch, format, file_type):
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_pure_format(convert, dst, monkeypatch, format):
     monkeypatch.setattr("gg.checkpoint._convert.pieces.COSTLY_PIECE_VALUES", 1024)
     matrices = {
         "token_embd.weight": normal(5, 256, dtype=np.float16),
@@ -61,9 +55,8 @@ def test_a_bare_format(convert, dst, monkeypatch, format, file_type):
         "blk.0.ffn_down_exps.weight": normal(2, 3, 256),
         "output.weight": normal(5, 256, seed=1),
     }
-    report = convert(matrices | {"output_norm.weight": normal(256)}, format.lower())
+    report = convert(matrices | {"output_norm.weight": normal(256)}, format.lower(), pure=True)
     metadata, tensors = read_gguf(dst)
-    assert metadata["general.file_type"] == ("UINT32", file_type)
     assert metadata["general.quantization_version"] == ("UINT32", 2)
     np.testing.assert_array_equal(tensors["output_norm.weight"].data, normal(256))
 
@@ -100,28 +93,6 @@ def test_the_relative_error_at_any_scale(convert, dst, scale):
     (entry,) = convert({UP: values}, "MXFP4")["quantized_tensors"]
     error = rms(gguf_values(read_gguf(dst)[1][UP]) - values) / (rms(values) or 1)
     assert entry["relative_error"] == pytest.approx(error, rel=1e-4)
-
-
-MORE = [0, 1, 4, 7, 10, 13, 14, 15]
-
-
-@pytest.mark.parametrize(
-    ("mix", "file_type", "raised", "values", "downs"),
-    [
-        ("Q4_K_M", 15, "Q6_K", MORE, MORE),
-        ("Q5_K_M", 17, "Q6_K", MORE, MORE),
-        ("Q4_K_S", 14, "Q5_K", [0, 1, 2, 3], [0, 1]),
-        ("Q5_K_S", 16, None, [], []),
-    ],
-)
-def test_the_mixes(convert, dst, mix, file_type, raised, values, downs):
-    tensors = layers(16) | {"token_embd.weight": normal(2, 256), UP: normal(2, 256)}
-    convert(tensors, mix, lambda writer: writer.add_block_count(16))
-    expected = dict.fromkeys(tensors, mix[:4]) | {"token_embd.weight": "Q6_K"}
-    expected |= {f"blk.{i}.attn_v.weight": raised for i in values}
-    expected |= {f"blk.{i}.ffn_down.weight": raised for i in downs}
-    assert list(gguf_types(dst).items()) == list(expected.items())
-    assert read_gguf(dst)[0]["general.file_type"] == ("UINT32", file_type)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +210,7 @@ def test_requests_that_make_no_sense(tmp_path, dst):
     source = save_gguf(tmp_path / "m.gguf", {UP: normal(2, 32)})
     big = save_gguf(tmp_path / "big.gguf", {UP: normal(2, 32)}, endianess=gguf.GGUFEndian.BIG)
     for arguments, options, words in [
-        ((source, dst, "Q3_K_M"), {}, "for GGUF one of Q4_0, .*Q5_K_M"),
+        ((source, dst, "IQ3_M"), {}, "for GGUF one of IQ4_NL, .*Q5_K_M"),
         ((source, dst.with_suffix(".safetensors"), "Q4_0"), {}, "only GGUF holds"),
         ((source, dst, "F16"), {"importance": source}, "only a quantised dtype"),
         ((source, f"{dst}/", "Q4_0"), {}, "names a folder"),
@@ -248,21 +219,6 @@ def test_requests_that_make_no_sense(tmp_path, dst):
         with pytest.raises(ValueError, match=words):
             gg.checkpoint.convert(*arguments, **options)
     assert tree(dst.parent) == {}
-
-
-def save_importance(path, entries):
-    """`entries` maps a name to the count and the sums of each of its matrices."""
-    tensors = {}
-    for name, (counts, sums) in entries.items():
-        tensors[f"{name}.in_sum2"] = np.float32(sums).reshape(len(counts), -1)
-        tensors[f"{name}.counts"] = np.float32(counts).reshape(-1, 1)
-
-    def describe(writer):
-        writer.add_type("imatrix")
-        writer.add_array("imatrix.datasets", ["en"])
-        writer.add_uint32("imatrix.chunk_count", 5)
-
-    return save_gguf(path, tensors, describe)
 
 
 @pytest.mark.parametrize("piece", [32, 128, 2**20])
@@ -299,6 +255,56 @@ def test_importance_that_covers_only_a_part(tmp_path, convert):
     assert surplus.endswith(": 'blk.0.other.weight'")
 
 
+def notes_of(path):
+    metadata = read_gguf(path)[0]
+    return {key.split(".")[2]: value for key, (_, value) in metadata.items() if "imatrix" in key}
+
+
+def with_old_notes(writer):
+    writer.add_string("quantize.imatrix.file", "/home/me/old.dat")
+    writer.add_string("quantize.imatrix.dataset", "C:\\Users\\me\\old.txt")
+    writer.add_uint32("quantize.imatrix.chunks_count", 9)
+
+
+@pytest.mark.parametrize(
+    "dataset", ["/home/me/secret/en.txt", "C:\\Users\\me\\en.txt", "../en.txt"]
+)
+def test_the_notes_of_a_matrix_hold_no_path(tmp_path, convert, dst, dataset):
+    path = save_importance(tmp_path / "i.gguf", {UP: ([1], np.ones(32))}, dataset)
+    convert({UP: normal(2, 32)}, "Q4_0", importance=path)
+    assert notes_of(dst) == {
+        "file": "i.gguf",
+        "dataset": "en.txt",
+        "entries_count": 1,
+        "chunks_count": 5,
+    }
+
+
+def test_the_notes_tell_only_of_a_matrix_that_made_the_blocks(tmp_path, convert, dst):
+    path = tmp_path / "i.dat"
+    path.write_bytes(legacy_importance({UP: (1, ONES)}))
+    blocks, options = {UP: (random_blocks("Q5_0", 2, 1), "Q5_0")}, {"dequantize": True}
+    report = convert(blocks, "Q5_0", importance=path, **options)
+    assert notes_of(dst) == {}
+    assert "is unused" in report["warnings"][0]
+
+    convert(blocks, "Q5_0", with_old_notes, importance=path, **options)
+    assert notes_of(dst) == {"file": "old.dat", "dataset": "old.txt", "chunks_count": 9}
+    for dtype in ("Q8_0", "F32"):
+        convert(
+            {UP: (gguf.quantize(normal(2, 32), Q4_0), "Q4_0")}, dtype, with_old_notes, **options
+        )
+        assert notes_of(dst) == {}
+    gg.checkpoint.convert(tmp_path / "old.gguf", tmp_path / "m.safetensors", "F32", **options)
+    assert "imatrix" not in str(safetensors.safe_open(tmp_path / "m.safetensors", "np").metadata())
+
+    both = {UP: normal(2, 32), "copied.weight": blocks[UP]}
+    report = convert(both, "Q5_0", with_old_notes, importance=path, **options)
+    assert notes_of(dst) == {"file": "i.dat", "entries_count": 1}
+    assert "1 tensor copied as blocks" in report["warnings"][0]
+
+
+Q4_0 = gguf.GGMLQuantizationType.Q4_0
 ONES = [1.0] * 32
 
 

@@ -195,6 +195,108 @@ def test_plain_fp8_is_decoded_with_a_warning_and_a_kept_tensor_is_float32(decode
     assert "have no scales" in decode.report["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("weight", "other"),
+    [
+        ("a.weight._data", "a.weight._scale"),
+        ("a.weight._data", "a.input_amax"),
+        ("a._weight_qdata", "a._weight_scale"),
+        ("a.qweight", "a.scales"),
+        ("a.weight", "a.weight.scale"),
+        ("a.weight", "a.weight_quantizer._amax"),
+        ("a.weight", "a.quantizer.step"),
+        ("a.weight", "a.weight_s"),
+        ("a.weight", "a.weights_scaling_factor"),
+        ("a.weight", "scales.a.weight"),
+        ("experts.w1", "experts.w1_scales"),
+        ("data", "scale"),
+    ],
+)
+@pytest.mark.parametrize("scale", [scales(8, 1), scales(1, dtype=E4M3), random_bytes(8, 1)])
+def test_fp8_beside_scales_of_an_unknown_name_is_refused(decode, weight, other, scale):
+    with pytest.raises(ValueError, match=f"'{other}' scales '{weight}'.* can't decode"):
+        decode({weight: fp8(8, 8), other: scale})
+
+
+def test_fp8_whose_scales_lie_elsewhere_is_refused(decode, tmp_path):
+    bare = {"y.weight": fp8(8, 8)}
+    with pytest.raises(
+        ValueError, match=r"has scales such as 'x\.weight_scale', but .*'y\.weight'"
+    ):
+        decode(SCALED | bare)
+    with pytest.raises(ValueError, match="its metadata has 'quantization_map', but"):
+        decode(bare, metadata={"quantization_map": "{}"})
+    config = tmp_path / "old" / "config.json"
+    save_json(config, {"quantization_config": deepseek(4, 4)})
+    with pytest.raises(ValueError, match="in its folder is quantised with 'fp8', but"):
+        decode(bare)
+    save_json(config, {"quantization_config": compressed() | {"transform_config": {"a": 1}}})
+    with pytest.raises(ValueError, match=r"config\.json: .*transforms"):
+        decode(SCALED)
+    assert decode({"w": normal(2)}) == {"w": as_stored(normal(2))}
+
+
+def test_a_diffusion_model_in_plain_fp8_has_parameters_that_only_sound_like_scales(decode):
+    shapes = {"b.qkv.weight": (8, 8), "b.qkv.bias": (8,), "b.norm.key_norm.scale": (8,)}
+    shapes |= {"b.scale_shift_table": (6, 8), "b.audio_scale_shift_table": (2, 8)}
+    shapes |= {"text_projection": (8, 8), "logit_scale": (1,), "pos": (8, 8), "pos_2": (2, 8)}
+    tensors = {name: fp8(*shape) for name, shape in shapes.items()}
+    assert decode(tensors) == {name: as_stored(values) for name, values in tensors.items()}
+
+
+EXPONENTS = random_bytes(256, 12, low=110, high=130)
+
+
+@pytest.mark.parametrize("is_in_own_file", [False, True])
+@pytest.mark.parametrize(
+    ("scheme", "scale", "block"),
+    [
+        ({"quant_algo": "FP8"}, scales(), (256, 384)),
+        ({"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}, scales(256), (1, 384)),
+        ({"quant_algo": "fp8_pb_wo"}, scales(2, 1, 3, 1), (128, 128)),
+        ({"quant_algo": "FP8_PB_WO", "group_size": 64}, scales(4, 6), (64, 64)),
+        ({"quant_algo": "MXFP8", "group_size": 32}, EXPONENTS, (1, 32)),
+        (
+            {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"x": {"quant_algo": "MXFP8"}}},
+            EXPONENTS,
+            (1, 32),
+        ),
+    ],
+)
+def test_modelopt(tmp_path, scheme, scale, block, is_in_own_file):
+    old, weight = tmp_path / "old", fp8(256, 384)
+    tensors = {"k_proj.weight": weight, "k_proj.weight_scale": scale}
+    tensors |= {f"k_proj.{name}": scales() for name in ("input_scale", "k_scale", "k_bias")}
+    save(old / "model.safetensors", tensors)
+    inline = {"quantization_config": scheme | {"quant_method": "modelopt"}}
+    save_json(old / "config.json", {} if is_in_own_file else inline)
+    save_json(
+        old / "hf_quant_config.json", {"producer": {"name": "modelopt"}, "quantization": scheme}
+    )
+    report = gg.checkpoint.convert(old, tmp_path / "new", "F32", dequantize=True)
+    expected = {"k_proj.weight": as_stored(times(weight, scale, block))}
+    assert stored(tmp_path / "new" / "model.safetensors") == expected
+    assert report["files"] == ["config.json", "model.safetensors"]
+    assert "guessed" not in str(report["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("name", "scheme"),
+    [
+        ("weight_scale_inv", {"quant_method": "mxfp8"}),
+        ("weight_scale_inv", {"quant_method": "mxfp8", "weight_block_size": [1, 32]}),
+        (
+            "weight_scale",
+            compressed(strategy="group", group_size=32) | {"format": "mxfp8-quantized"},
+        ),
+    ],
+)
+def test_mxfp8(decode, name, scheme):
+    weight = fp8(256, 370)
+    expected = {"x.weight": as_stored(times(weight, EXPONENTS, (1, 32)))}
+    assert decode({"x.weight": weight, f"x.{name}": EXPONENTS}, scheme) == expected
+
+
 def described(format):
     return np.frombuffer(json.dumps({"format": format}).encode(), np.uint8)
 
@@ -277,6 +379,9 @@ INTEGERS = np.zeros((8, 8), np.int32)
         (SCALED, {"quant_method": "gptq"}, "quantised with 'gptq', which gg can't decode"),
         (SCALED, {"quant_method": "awq"}, "'awq'"),
         (SCALED, {"load_in_4bit": True}, "'bitsandbytes'"),
+        (SCALED, {"quant_method": "modelopt", "quant_algo": "NVFP4"}, "ModelOpt's 'NVFP4'"),
+        (SCALED | {"x.pre_quant_scale": scales(8)}, {"quant_algo": "FP8"}, "'x.pre_quant_scale'"),
+        ({"x.weight": fp8(8, 8)}, {"quant_algo": "FP8"}, "scales of 'x.weight' are missing"),
         (SCALED, {"bits": 4}, "MLX"),
         (SCALED, compressed() | {"format": "pack-quantized"}, "'pack-quantized'"),
         (SCALED, compressed(type="int"), "'int8' weights"),

@@ -1,15 +1,18 @@
 """config.json, as far as a conversion touches it."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gg.checkpoint._common.messages import blame
 from gg.checkpoint._read.files import read_json_file
-from gg.checkpoint._read.folders import CONFIG
+from gg.checkpoint._read.folders import CONFIG, named
 from gg.checkpoint._sources.scaled_weights import CONFIG_KEYS, refuse_quantized_config
 from gg.checkpoint._sources.schemes import Block, Scheme, read_scheme
 
+MODELOPT_CONFIG = "hf_quant_config.json"
 # transformers 4 reads the first, and 5 the second.
 _DTYPE_KEYS = ("torch_dtype", "dtype")
 _FLOAT_NAMES = ("float64", "float32", "float16", "bfloat16")
@@ -34,15 +37,31 @@ def take_scheme(path: Path, config: dict[str, Any], *, dequantize: bool) -> Sche
         method, blocks = method or scheme.method, [*blocks, *scheme.blocks]
         for key in CONFIG_KEYS:
             part.pop(key, None)
+    # Older versions of ModelOpt leave config.json as it was.
+    if dequantize and not method and (own := _beside(path, MODELOPT_CONFIG)):
+        with blame(own):
+            return read_scheme(read_config(own))
     return Scheme(method, tuple(blocks))
 
 
+def _beside(path: Path, name: str) -> Path | None:
+    spelling = named(os.listdir(path.parent), name)
+    return path.with_name(spelling) if spelling else None
+
+
 def scheme_beside(weights: Path) -> Scheme:
-    """The block sizes of a lone file's scales, if the config.json beside it has any."""
-    path = weights.with_name(CONFIG)
+    """That of the configuration beside a lone file, which needn't be this file's."""
+    path, config = weights.with_name(CONFIG), {}
+    with suppress(ValueError, OSError):
+        path = _beside(weights, CONFIG) or path
+        config = read_config(path)
     try:
-        return take_scheme(path, read_config(path), dequantize=True)._replace(method=None)
-    except (ValueError, OSError):  # it needn't be this file's
+        return take_scheme(path, config, dequantize=True)._replace(is_certain=False)
+    except ValueError as error:
+        return Scheme(
+            refusal=f"{error}. If that isn't this file's, move the file to another folder"
+        )
+    except OSError:
         return Scheme()
 
 

@@ -1,17 +1,18 @@
 """`convert`: check the request, plan the result, and write it in one piece."""
 
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from gg.checkpoint._common.messages import StrPath
+from gg.checkpoint._common.messages import StrPath, printable
 from gg.checkpoint._common.resources import naming_limits
-from gg.checkpoint._convert.plan import Plan, Request
+from gg.checkpoint._convert import request as arguments
+from gg.checkpoint._convert.plan import Plan
 from gg.checkpoint._convert.report import Outcome, Report, make_report
+from gg.checkpoint._convert.request import Request
 from gg.checkpoint._convert.safetensors_plan import SafetensorsPlan
 from gg.checkpoint._convert.stream import TensorStream
-from gg.checkpoint._models.recipes import RECIPES, Recipe
 from gg.checkpoint._write.destination import (
     Destination,
     check_file_name,
@@ -25,39 +26,55 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 OVERFLOW_MODES = ("raise", "saturate", "ieee")
-_FLOAT_NAMES = {
-    **dict.fromkeys(("float32", "fp32"), "F32"),
-    **dict.fromkeys(("float16", "fp16", "half"), "F16"),
-    "bfloat16": "BF16",
-}
 
 
 def convert(
     src: StrPath,
     dst: StrPath,
-    dtype: "DTypeLike",
+    dtype: "DTypeLike | None" = None,
     *,
     keep: str | Iterable[str] = (),
     overflow: str = "raise",
     overwrite: bool = False,
     dequantize: bool = False,
     importance: StrPath | None = None,
+    types: "Mapping[str, DTypeLike] | None" = None,
+    pure: bool = False,
+    adapter: StrPath | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    split_size: int | str | None = None,
+    dry_run: bool = False,
 ) -> Report:
     """Convert a safetensors file, a GGUF file or a model folder to another type.
 
-    `dtype` is float32, float16 or bfloat16. If `dst` ends in .gguf, a GGUF file is written, and
-    `dtype` may also be a block format or a mix, such as "Q8_0" or "Q4_K_M", with `importance` the
-    path of a llama.cpp importance matrix. Quantised and scaled fp8 weights are decoded only with
-    `dequantize`.
+    `dtype` is float32, float16 or bfloat16. Float tensors are rounded once, to nearest; those that
+    match a glob in `keep`, and all other tensors, are copied. `types` maps globs to types, and its
+    first match wins over `dtype`. A value too large for its type is an OverflowError that names the
+    tensor, unless `overflow` is "saturate" or "ieee" (infinity). Quantised and scaled fp8 weights
+    are decoded only with `dequantize`. `adapter` is the folder of a PEFT LoRA to merge.
 
-    Float tensors are rounded once, to nearest; those that match a glob in `keep`, and all other
-    tensors, are copied. A value too large for `dtype` is an OverflowError that names the tensor,
-    unless `overflow` is "saturate" or "ieee" (infinity). Memory use doesn't grow with the tensors.
-    `dst` appears whole or not at all, and is replaced only with `overwrite`.
+    If `dst` ends in .gguf, a GGUF file is written. `dtype` may then be one of llama-quantize's
+    mixes, such as "Q8_0" or "Q4_K_M", or with `pure` its format alone, and `importance` the path of
+    a llama.cpp importance matrix. `metadata` sets keys, or deletes those that it maps to None.
+    `split_size`, in bytes or as "2G", writes numbered parts. With either of these two, `dtype` may
+    be left out, and the tensors are copied.
+
+    Memory use doesn't grow with the tensors. `dst` appears whole or not at all, and is replaced
+    only with `overwrite`. With `dry_run`, nothing is written.
 
     Returns a dict of what was written and lost, the same that `gg convert --json` prints.
     """
-    return Conversion(src, dst, dtype, keep, overflow, overwrite, dequantize, importance).run()
+    conversion = Conversion(
+        *(src, dst, dtype, keep, overflow, overwrite),
+        dequantize=dequantize,
+        importance=importance,
+        types=types,
+        pure=pure,
+        adapter=adapter,
+        metadata=metadata,
+        split_size=split_size,
+    )
+    return conversion.dry_run() if dry_run else conversion.run()
 
 
 class Conversion:
@@ -67,90 +84,83 @@ class Conversion:
         self,
         src: StrPath,
         dst: StrPath,
-        dtype: "DTypeLike",
+        dtype: "DTypeLike | None",
         keep: str | Iterable[str],
         overflow: str,
         overwrite: bool,
+        *,
         dequantize: bool = False,
         importance: StrPath | None = None,
+        types: "Mapping[str, DTypeLike] | None" = None,
+        pure: bool = False,
+        adapter: StrPath | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        split_size: int | str | None = None,
     ) -> None:
-        recipe = _recipe(dtype)
+        request = Request(
+            source=Path(src),
+            recipe=arguments.read_recipe(dtype, pure=pure),
+            keep=arguments.read_keep(keep),
+            types=arguments.read_types(types),
+            dequantize=dequantize,
+            importance=arguments.read_path("importance", importance),
+            adapter=arguments.read_path("adapter", adapter),
+            metadata=arguments.read_mapping("metadata", metadata, "{'general.name': 'tuned'}"),
+            split_size=arguments.read_split_size(split_size),
+        )
         if overflow not in OVERFLOW_MODES:
             raise ValueError(f"overflow is {overflow!r}; expected {', '.join(OVERFLOW_MODES)}")
         self._overflow = overflow
-        self._overwrite = overwrite
-        self._destination = real_place(dst)
-        to_gguf = is_gguf(self._destination)
-        if recipe.is_quantized and not to_gguf:
-            raise ValueError(
-                f"dtype is {recipe.name!r}, which only GGUF holds. Give the destination the "
-                "suffix .gguf, or choose float32, float16 or bfloat16"
-            )
-        if importance is not None and not recipe.is_quantized:
-            raise ValueError(
-                f"importance guides only a quantised dtype, such as Q4_K_M, not {recipe.name}"
-            )
-        matrix = None if importance is None else Path(importance)
-        request = Request(Path(src), recipe, _patterns(keep), dequantize, matrix)
+        place = real_place(dst)
+        request.check(to_gguf=is_gguf(place))
         with naming_limits(src):
-            self._plan = plan = _gguf_plan(request) if to_gguf else SafetensorsPlan(request)
-        if to_gguf or (plan.root.is_dir() and not plan.is_folder):
-            example = "model.gguf" if to_gguf else "model.safetensors"
-            check_file_name(dst, example, "result")
+            self._plan = plan = _plan(request, place)
+        if is_gguf(place) or (plan.root.is_dir() and not plan.is_folder):
+            check_file_name(dst, "model.gguf" if is_gguf(place) else "model.safetensors", "result")
         elif not plan.is_folder:
             check_file_name(dst, plan.root.name)
+
+        self._is_split = not plan.is_folder and len(plan.tensor_files) > 1
+        paths = [place.parent / part for part in plan.tensor_files] if self._is_split else [place]
+        places = plan.places if plan.is_folder else None
+        self._destination = Destination(paths, overwrite, plan.root, plan.sources, places)
+        self._warnings = list(name_warnings(place, is_folder=plan.is_folder))
         self.source_bytes = sum(move.source.stored_bytes for move in plan.moves)
+
+    def dry_run(self) -> Report:
+        """Report all that follows from the headers."""
+        try:
+            self._destination.check()
+        except FileExistsError as error:  # which needn't keep anyone from asking for a size
+            self._warnings.append(f"{printable(error.filename)}: {error.strerror}")
+        return make_report(self._plan, None, self._warnings)
 
     def run(self, advance: Callable[[int], None] = lambda nbytes: None) -> Report:
         """Write the result. `advance` hears of each part of `source_bytes` as it is done."""
-        plan, destination = self._plan, self._destination
-        warnings = list(name_warnings(destination, is_folder=plan.is_folder))
-        nbytes = sum(move.target.nbytes for move in plan.moves)
-        places = plan.places if plan.is_folder else None
-        target = Destination([destination], self._overwrite, plan.root, plan.sources, places)
-        with new_results(target, nbytes, warnings.append) as (result,):
-            outcome = self._write(result, advance)
-        return make_report(plan, outcome, warnings)
-
-    def _write(self, result: Path, advance: Callable[[int], None]) -> Outcome:
         plan = self._plan
-        stream = TensorStream(self._overflow, advance, plan.request.recipe.is_quantized)
+        nbytes = sum(move.target.nbytes for move in plan.moves)
+        with new_results(self._destination, nbytes, self._warnings.append) as built:
+            paths = built if self._is_split else [built[0] / place for place in plan.places]
+            outcome = self._write(dict(zip(plan.places, paths, strict=True)), advance)
+        return make_report(plan, outcome, self._warnings)
+
+    def _write(self, paths: Mapping[Path, Path], advance: Callable[[int], None]) -> Outcome:
+        plan = self._plan
+        stream = TensorStream(self._overflow, advance, bool(plan.request.block_formats))
         for place, tensor_file in plan.tensor_files.items():
-            stream.write(tensor_file, result / place)
+            stream.write(tensor_file, paths[place])
         for place, content in plan.rewritten.items():
-            with new_file(result / place) as output:
+            with new_file(paths[place]) as output:
                 output.write(content)
-        for place in plan.copied:
-            with (plan.root / place).open("rb") as old, new_file(result / place) as new:
+        for place, original in plan.copied.items():
+            with original.open("rb") as old, new_file(paths[place]) as new:
                 shutil.copyfileobj(old, new)
         return stream.outcome
 
 
-def _gguf_plan(request: Request) -> Plan:
+def _plan(request: Request, destination: Path) -> Plan:
+    if request.recipe and not is_gguf(destination):
+        return SafetensorsPlan(request, request.recipe.base)
     from gg.checkpoint._convert.gguf_plan import GgufPlan  # nothing else needs all that it imports
 
-    return GgufPlan(request)
-
-
-def _recipe(dtype: object) -> Recipe:
-    # By name, since making a bfloat16 dtype would import ml_dtypes.
-    name = getattr(dtype, "__name__", str(dtype)).lower().removeprefix("torch.")
-    recipe = RECIPES.get(_FLOAT_NAMES.get(name, name.upper()))
-    if recipe is None:
-        formats = ", ".join(each.name for each in RECIPES.values() if each.is_quantized)
-        is_fp8 = name.startswith(("f8", "fp8", "float8"))
-        raise ValueError(
-            f"dtype is {name!r}; expected float32, float16 (fp16) or bfloat16 (bf16), "
-            f"or for GGUF one of {formats}"
-            + ". A model in fp8 needs scales, which convert doesn't make"
-            * is_fp8
-        )
-    return recipe
-
-
-def _patterns(keep: str | Iterable[str]) -> list[str]:
-    patterns = [keep] if isinstance(keep, str) else list(keep)
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            raise TypeError(f"keep holds {pattern!r}; expected globs such as '*norm*'")
-    return patterns
+    return GgufPlan(request, destination)

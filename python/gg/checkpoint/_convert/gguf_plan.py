@@ -1,57 +1,74 @@
 """The plan for a GGUF file: from another, from a model folder, or from loose tensors."""
 
-from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gg.checkpoint._common.messages import blame, counted, some_of
-from gg.checkpoint._convert import config_file
-from gg.checkpoint._convert.plan import Plan, Request, TensorFilePlan, TensorMove, retyped
+from gg.checkpoint._common.messages import FormatError, bad_file, blame, counted, quoted, some_of
+from gg.checkpoint._convert import config_file, split
+from gg.checkpoint._convert.edits import edited
+from gg.checkpoint._convert.gguf_choices import Origin, TypeChoice
+from gg.checkpoint._convert.plan import Plan, TensorFilePlan, TensorMove, only_an_adapter, retyped
+from gg.checkpoint._convert.request import Request
 from gg.checkpoint._formats import gguf_writer
 from gg.checkpoint._formats.gguf_types import TYPES_BY_NAME
-from gg.checkpoint._models import mixes
 from gg.checkpoint._models.folder import ModelFolder
-from gg.checkpoint._models.importance import Importance
+from gg.checkpoint._models.importance import NOTES, Importance, without_paths
 from gg.checkpoint._models.model import Model
-from gg.checkpoint._read.folders import find_weights
-from gg.checkpoint._read.shards import Weights, read_weights
+from gg.checkpoint._models.recipes import RECIPES
+from gg.checkpoint._read.folders import PEFT, find_weights
+from gg.checkpoint._read.shards import Weights, part_paths, read_weights
 from gg.checkpoint._sources.decoders import Decoded
+from gg.checkpoint._sources.lora.adapter import Adapter, has_adapter
 from gg.checkpoint._sources.schemes import COMFY_METADATA, Scheme, is_encoded
 from gg.checkpoint._sources.source import Source
 
+_FILE_TYPE = "general.file_type"
 _QUANTIZATION_VERSION = 2
 
 
 class GgufPlan(Plan):
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, destination: Path) -> None:
         super().__init__(request)
         self._metadata: dict[str, Any] = {}
         self._kept: set[str] = set()
-        self._is_from_folder = is_folder = self.root.is_dir()
+        is_folder = self.root.is_dir()
         weights = read_weights(self.index or (find_weights(self.root) if is_folder else self.root))
         self._is_from_gguf = weights.files[0].header.format == "gguf"
+        origin: Origin
         if self._is_from_gguf:
-            tensors = self._from_gguf(weights)
+            origin, tensors = "gguf", self._from_gguf(weights)
+        elif is_folder:
+            self._take_adapter_beside(weights)
+            origin, tensors = "folder", self._from_folder(weights)
         else:
-            tensors = self._from_folder(weights) if is_folder else self._from_file(weights)
+            origin, tensors = "file", self._from_file(weights)
 
-        types = self._choose_types(tensors)
-        self._metadata["general.file_type"] = request.recipe.file_type
-        if request.recipe.is_quantized or is_folder:
-            self._metadata["general.quantization_version"] = _QUANTIZATION_VERSION
+        choice = TypeChoice(tensors, self._metadata, origin)
+        types = self._choose_types(tensors, choice)
         moves = [self._move(name, tensor, types[name]) for name, tensor in tensors.items()]
-        if request.importance is not None:
-            moves = self._with_importance(request.importance, moves)
+        if request.recipe or not self._is_from_gguf:
+            moves = self._with_importance(moves)
+            self._label(choice.file_types(types, request.recipe), origin == "folder")
         with blame(weights.path):
-            layout = gguf_writer.lay_out(self._metadata, [move.target for move in moves])
-        self.tensor_files[Path()] = TensorFilePlan(self.root.name, layout, moves)
+            if request.metadata:
+                self._edit(weights, choice, types)
+            self._add_files(moves, destination)
 
     def _from_gguf(self, weights: Weights) -> dict[str, Source]:
         self._metadata = weights.metadata
         for key in gguf_writer.SPLIT_KEYS:
             self._metadata.pop(key, None)
-        return self._tensors(weights, Scheme(), self.warnings)
+        return self._merged(weights, self._tensors(weights, Scheme(), self.warnings), {})
+
+    def _take_adapter_beside(self, weights: Weights) -> None:
+        """transformers would apply it, and a GGUF has no place to keep it apart."""
+        if weights.path.name.lower().startswith(f"{PEFT}."):
+            raise only_an_adapter(self.root)
+        self._check_is_only_adapter()
+        if self._adapter is None and has_adapter(self.root):
+            if self.request.recipe is None:
+                raise bad_file(self.root, "merging its adapter needs a dtype (--dtype). Give one")
+            self._adapter = Adapter(self.root)
 
     def _from_file(self, weights: Weights) -> dict[str, Source]:
         self.warnings.append(
@@ -67,58 +84,40 @@ class GgufPlan(Plan):
         if self.request.dequantize:
             scheme = config_file.scheme_beside(weights.path)
             self._metadata.pop(COMFY_METADATA, None)
-        tensors = self._tensors(weights, scheme, self.warnings)
+        tensors = self._merged(weights, self._tensors(weights, scheme, self.warnings), {})
         with blame(weights.path):
             for name, tensor in tensors.items():
                 gguf_writer.check_loadable(name, tensor.shape)
         return tensors
 
     def _from_folder(self, weights: Weights) -> dict[str, Source]:
-        folder = ModelFolder(self.root, self.warnings)
+        replaced = self._adapter.side_files() if self._adapter else None
+        folder = ModelFolder(self.root, self.warnings, replaced)
         dequantize = self.request.dequantize
         scheme = config_file.take_scheme(folder.config_path, folder.config, dequantize=dequantize)
-        model = Model(folder)
         tensors = self._tensors(weights, scheme, self.warnings)
+        tensors = self._merged(weights, tensors, folder.config)
+        model = Model(folder)
         if encoded := next(filter(is_encoded, tensors.values()), None):
             raise self._undecoded(encoded)
         with blame(weights.path):
             tensors = model.arrange(tensors)
         self._metadata = model.metadata()
         self.sources += folder.read
-        if folder.find("adapter_config.json"):
-            self.warnings.append("the folder's adapter is left out. Merge it into the model first")
         return tensors
 
-    def _choose_types(self, tensors: Mapping[str, Source]) -> dict[str, str]:
+    def _choose_types(self, tensors: dict[str, Source], choice: TypeChoice) -> dict[str, str]:
         self._kept = {name for name, t in tensors.items() if self._is_kept(name, t.name)}
-        floats = {name: t.shape for name, t in tensors.items() if t.type.is_float or is_encoded(t)}
-        matrices = {name: shape for name, shape in floats.items() if len(shape) >= 2}
-        if self._is_from_gguf and "general.architecture" in self._metadata:
-            matrices = {name: shape for name, shape in matrices.items() if mixes.is_matrix(shape)}
-            if spared := [name for name in matrices if mixes.is_spared(name)]:
-                self.warnings.append(
-                    f"{counted(len(spared), 'tensor')} left unchanged, as llama.cpp needs them: "
-                    f"{some_of(spared)}"
-                )
-            matrices = {name: s for name, s in matrices.items() if not mixes.is_spared(name)}
-
-        # llama.cpp aborts on a norm or a bias of 16 bits. A GGUF's own are right as they are.
-        vectors = set() if self._is_from_gguf else floats.keys() - matrices.keys()
-        types = {name: tensor.type.name for name, tensor in tensors.items()}
-        types |= dict.fromkeys(vectors if self._is_from_folder else vectors - self._kept, "F32")
-        substitutes: Counter[tuple[str, str]] = Counter()
-        for name, wanted in mixes.wanted_types(
-            self.request.recipe, matrices, self._metadata
-        ).items():
-            if name not in self._kept:
-                types[name] = mixes.type_that_fits(wanted, matrices[name][-1])
-                substitutes[wanted, types[name]] += types[name] != wanted
-        self.warnings += (
-            f"{counted(count, 'tensor')} stored as {actual}, since their rows are not whole "
-            f"{wanted} blocks of {TYPES_BY_NAME[wanted].block_values}"
-            for (wanted, actual), count in (+substitutes).items()
+        if self.request.recipe is None:
+            self._kept = set(tensors)
+            return choice.copied()
+        return choice.converted(
+            self.request.recipe,
+            self._kept,
+            lambda name: self._asked_type(name, tensors[name].name),
+            self.warnings,
+            is_guided=self.request.importance is not None,
         )
-        return types
 
     def _move(self, name: str, tensor: Source, type_name: str) -> TensorMove:
         is_kept = name in self._kept
@@ -126,18 +125,65 @@ class GgufPlan(Plan):
             stored = tensor.stored
             if is_kept or stored.type.name == type_name:  # the same blocks, with no further loss
                 return TensorMove(stored, retyped(name, stored, stored.type))
-        if is_encoded(tensor) and not (is_kept and self._is_from_gguf and tensor.type.is_known):
+        if is_encoded(tensor) and not (is_kept and self._is_from_gguf):
             raise self._undecoded(tensor)
         storage = tensor.type if type_name == tensor.type.name else TYPES_BY_NAME[type_name]
-        is_checked = tensor.type.is_float and not is_kept
+        is_checked = tensor.is_merged or (tensor.type.is_float and not is_kept)
         return TensorMove(tensor, retyped(name, tensor, storage), is_checked)
 
-    def _with_importance(self, path: Path, moves: list[TensorMove]) -> list[TensorMove]:
-        shapes = {move.target.name: move.target.shape for move in moves}
-        importance = Importance(path, shapes, [m.target.name for m in moves if m.is_quantized])
-        self.sources.append(path)
-        self.warnings += importance.warnings
-        self._metadata |= importance.metadata
-        return [
-            move._replace(importance=importance.weights.get(move.target.name)) for move in moves
-        ]
+    def _with_importance(self, moves: list[TensorMove]) -> list[TensorMove]:
+        """The metadata then tells of a matrix only if it guided the blocks that are written."""
+        quantized = [move.target.name for move in moves if move.is_quantized]
+        copied = [m.target.name for m in moves if m.is_copied and m.target.type.dtype is None]
+        notes = {
+            key: self._metadata.pop(key) for key in list(self._metadata) if key.startswith(NOTES)
+        }
+        notes = without_paths(notes) if copied and not quantized else {}
+        if path := self.request.importance:
+            importance = Importance(path, {m.target.name: m.target.shape for m in moves}, quantized)
+            self.sources.append(path)
+            self.warnings += importance.warnings
+            moves = [m._replace(importance=importance.weights.get(m.target.name)) for m in moves]
+            if not importance.weights:
+                self.warnings.append("the importance matrix is unused: it guides no new block")
+            else:
+                notes = importance.metadata
+                if copied:
+                    self.warnings.append(
+                        f"{counted(len(copied), 'tensor')} copied as blocks, which the importance "
+                        f"matrix doesn't change: {some_of(copied)}"
+                    )
+        elif quantized and self.request.recipe == RECIPES["Q2_K_S"]:
+            self.warnings.append("Q2_K_S is meant for an importance matrix. Give one, or take Q2_K")
+        self._metadata |= notes
+        return moves
+
+    def _label(self, file_types: list[int], is_model: bool) -> None:
+        if file_types:
+            self._metadata[_FILE_TYPE] = file_types[0]
+        else:  # llama.cpp then shows the commonest type, as a guess
+            self._metadata.pop(_FILE_TYPE, None)
+        if is_model or self.request.block_formats:
+            self._metadata["general.quantization_version"] = _QUANTIZATION_VERSION
+
+    def _edit(self, weights: Weights, choice: TypeChoice, types: dict[str, str]) -> None:
+        edits, label = dict(self.request.metadata or {}), self._metadata.get(_FILE_TYPE)
+        for key in gguf_writer.SPLIT_KEYS:
+            if key in edits and edits.pop(key) not in (None, weights.metadata.get(key)):
+                raise FormatError(f"{quoted(key)} can't be set. It follows from --split-size")
+        self._metadata = edited(self._metadata, edits, self.warnings)
+        new = self._metadata.get(_FILE_TYPE)
+        if new not in (None, label) and new not in choice.file_types(types, None):
+            raise FormatError(
+                f"{quoted(_FILE_TYPE)} can't be {new}, which the result's types don't bear out. "
+                "It follows from --dtype"
+            )
+
+    def _add_files(self, moves: list[TensorMove], destination: Path) -> None:
+        targets, pending = [move.target for move in moves], iter(moves)
+        parts = split.lay_out_parts(self._metadata, targets, self.request.split_size, self.warnings)
+        # llama.cpp finds the other parts from the name of the first, and only in lower case.
+        names = part_paths(Path(), destination.name[: -len(".gguf")], len(parts), ".gguf")
+        for name, layout in zip(names if len(parts) > 1 else [Path()], parts, strict=True):
+            own = [next(pending) for _ in layout.tensors]
+            self.tensor_files[name] = TensorFilePlan(self.root.name, layout, own)

@@ -51,7 +51,7 @@ class Piece(NamedTuple):
 
 def is_costly(move: TensorMove) -> bool:
     """Whether a tensor takes more work than moving its bytes does."""
-    return move.is_quantized or move.source.is_decoded
+    return move.is_quantized or move.source.is_computed
 
 
 def spans_of(move: TensorMove) -> Iterator[Span]:

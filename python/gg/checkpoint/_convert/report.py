@@ -37,14 +37,17 @@ class Outcome(NamedTuple):
 
 
 class Report(TypedDict):
-    dtype: str
+    dtype: str | None  # None if the tensors are copied
     tensors_cast: int
     tensors_quantized: int
     tensors_copied: int
     tensors_decoded: int  # among the cast and the quantised ones
+    tensors_merged: int  # the same
     types: dict[str, int]
+    tensor_types: dict[str, str]
     source_bytes: int
     result_bytes: int
+    file_bytes: int
     bits_per_value: float
     values: int
     changed: int
@@ -56,28 +59,36 @@ class Report(TypedDict):
     files: list[str]
     left_out: list[str]
     unmatched_keep: list[str]
+    dry_run: bool
     warnings: list[str]
 
 
-def make_report(plan: Plan, outcome: Outcome, warnings: list[str]) -> Report:
-    moves, recipe, (losses, quantized, not_finite) = plan.moves, plan.request.recipe, outcome
+def make_report(plan: Plan, outcome: Outcome | None, warnings: list[str]) -> Report:
+    """A dry run has no outcome."""
+    moves, recipe = plan.moves, plan.request.recipe
+    losses, quantized, not_finite = outcome or ([], [], [])
+    in_blocks, copied = sum(m.is_quantized for m in moves), sum(m.is_copied for m in moves)
     result_bytes = sum(move.target.nbytes for move in moves)
     if not_finite:
         holders = f"{counted(len(not_finite), 'tensor')}: {some_of(not_finite)}"
         warnings = [f"the result has NaNs or infinities, in {holders}", *warnings]
-    files = [place.as_posix() for place in plan.places if plan.is_folder]
+    files = [place.as_posix() for place in plan.places if place.name]
     left_out = [place.as_posix() for place in plan.left_out]
     unmatched = [f"--keep {quoted(pattern)} matches no tensor" for pattern in plan.unmatched_keep]
+    unmatched += (f"--type {quoted(glob)} is given to no tensor" for glob in plan.unmatched_types)
     omissions = [LEFT_OUT + some_of(left_out, shown=20)] if left_out else []
     return Report(
-        dtype=TYPES_BY_NAME[recipe.base].dtype or recipe.name,
-        tensors_cast=len(losses),
-        tensors_quantized=len(quantized),
-        tensors_copied=len(moves) - len(losses) - len(quantized),
+        dtype=(TYPES_BY_NAME[recipe.base].dtype or recipe.name) if recipe else None,
+        tensors_cast=len(moves) - in_blocks - copied,
+        tensors_quantized=in_blocks,
+        tensors_copied=copied,
         tensors_decoded=sum(move.source.is_decoded for move in moves),
+        tensors_merged=sum(move.source.is_merged for move in moves),
         types=dict(Counter(move.target.type.name for move in moves).most_common()),
+        tensor_types=_tensor_types(plan),
         source_bytes=sum(move.source.stored_bytes for move in moves),
         result_bytes=result_bytes,
+        file_bytes=plan.file_bytes,
         bits_per_value=8 * result_bytes / max(sum(move.target.size for move in moves), 1),
         values=sum(loss["values"] for loss in losses),
         changed=sum(loss["changed"] for loss in losses),
@@ -89,8 +100,18 @@ def make_report(plan: Plan, outcome: Outcome, warnings: list[str]) -> Report:
         files=sorted(files),
         left_out=left_out,
         unmatched_keep=plan.unmatched_keep,
+        dry_run=outcome is None,
         warnings=[*plan.warnings, *unmatched, *warnings, *omissions],
     )
+
+
+def _tensor_types(plan: Plan) -> dict[str, str]:
+    """The parts of a pipeline repeat each other's names, so each has its subfolder before it."""
+    return {
+        "".join(f"{part}/" for part in place.parent.parts) + move.target.name: move.target.type.name
+        for place, file in plan.tensor_files.items()
+        for move in file.moves
+    }
 
 
 def _harm(loss: TensorLoss) -> tuple[int, int, float]:

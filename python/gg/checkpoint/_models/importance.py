@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from gg.checkpoint._read.files import TensorFile, read_tensor_file
 from gg.checkpoint._sources.source import F32, Reader, Span, Stored
 
 _SUMS, _COUNTS = ".in_sum2", ".counts"
+NOTES = "quantize.imatrix."  # what the keys of its provenance start with
 _MAKE_ONE = "Make one for this model with llama-imatrix"
 _LONGEST_NAME = 1024
 _PIECE_VALUES = 2**18
@@ -172,4 +173,12 @@ def _provenance(file: TensorFile, entries: int) -> dict[str, Any]:
         notes["dataset"] = datasets[0]
     if isinstance(chunks := file.header.metadata.get("imatrix.chunk_count"), int):
         notes["chunks_count"] = int(chunks)
-    return {f"quantize.imatrix.{key}": value for key, value in notes.items()}
+    return without_paths({NOTES + key: value for key, value in notes.items()})
+
+
+def without_paths(notes: Mapping[str, Any]) -> dict[str, Any]:
+    """llama.cpp's tools note whole paths, which would publish a user's name and folders."""
+    return {
+        key: PureWindowsPath(value).name if isinstance(value, str) else value
+        for key, value in notes.items()
+    }

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from gg.checkpoint._common.messages import FormatError, quoted, some_of
 from gg.checkpoint._models.config import Config
 from gg.checkpoint._models.families.schema import Family
-from gg.checkpoint._sources.source import Reader, Source
+from gg.checkpoint._sources.source import Source, are_equal
 
 # Older checkpoints store the rope's frequencies, which follow from the configuration.
 _DERIVED = "rotary_emb.inv_freq"
@@ -73,16 +71,8 @@ def _untie(tensors: dict[str, Source], family: Family, warnings: list[str]) -> N
         return
     if embedding not in tensors:
         tensors[embedding] = tensors.pop(output)
-    elif _are_equal(tensors[embedding], tensors[output]):
+    elif are_equal(tensors[embedding], tensors[output]):
         del tensors[output]
         warnings.append(f"{output} is left out, since it is tied to the embedding")
     else:
         warnings.append(f"{output} is kept: it is said to be tied, but it differs")
-
-
-def _are_equal(first: Source, second: Source) -> bool:
-    if (first.type, first.shape) != (second.type, second.shape):
-        return False
-    with Reader() as one, Reader() as other:
-        spans = first.spans(2**18)
-        return all(np.array_equal(first.read(one, s), second.read(other, s)) for s in spans)

@@ -15,6 +15,9 @@ _PACKED_TYPE = re.compile(r"[IU](8|16|32)|F[468](_.*)?")
 _SCALE_NAME = re.compile(r"(?<!logit)(^|_)(scales?|absmax|SCB)(_|$)")
 # Among floats, any such name counts: qscale_weight, wscales, weightScale.
 _FLOAT_SCALE_NAME = re.compile(r"(?<!logit_)scale", re.IGNORECASE)
+# What any scheme may call the parts of a quantised weight, and ordinary parameters that sound so.
+_PART_NAME = re.compile(r"scal(e|ing)|zero|g_idx|a(bs)?max|bitmask|quant|exponent", re.IGNORECASE)
+_ORDINARY_NAME = re.compile(r"(logit|layer)_?scale|scale_shift|norm\w*\.scale$", re.IGNORECASE)
 
 
 def refuse_quantized_config(path: Path, config: Mapping[str, object]) -> None:
@@ -39,6 +42,37 @@ def find_scaled_weight(tensors: Sequence[TensorEntry]) -> tuple[str, str] | None
         is_float = tensor.type.name.startswith(("F", "BF"))
         if _SCALE_NAME.search(leaf) or (is_float and _FLOAT_SCALE_NAME.search(leaf)):
             return tensor.name, packed.name
+    return None
+
+
+def find_stray_scales(
+    tensors: Sequence[TensorEntry], weights: Sequence[TensorEntry]
+) -> tuple[str, str] | None:
+    """The names of a tensor that seems to belong to one of these fp8 `weights`, and of that one."""
+    matrices = {w.name: w for w in weights if len(w.shape) >= 2 or "weight" in w.name}
+    modules: dict[str, TensorEntry] = {}
+    # Scales may be fp8 too, so a module's weight is the largest of its tensors.
+    for weight in sorted(matrices.values(), key=lambda weight: weight.size):
+        module = weight.name.rpartition(".")[0]
+        modules[module] = modules[module.removesuffix(".weight")] = weight  # x.weight._data
+
+    for tensor in tensors:
+        name = tensor.name
+        if name.endswith("bias") or _ORDINARY_NAME.search(name):
+            continue
+        starts = [0, *(match.end() for match in re.finditer(r"\.", name))]
+        ends = [match.start() for match in re.finditer(r"[._:/]", name)]
+        is_matrix = name in matrices and sum(extent > 1 for extent in tensor.shape) >= 2
+        # It is named after the weight: x.weight_s, x.weight.meta or scales.x.weight.
+        for part in (*(name[:end] for end in ends), *(name[start:] for start in starts[1:])):
+            if part in matrices and tensor.size < matrices[part].size and not is_matrix:
+                return name, part
+        # It lies beside the weight, or in a helper of its module: x.weight_quantizer._amax.
+        for depth, start in enumerate(starts[:-3:-1]):
+            owner = modules.get(name[: max(start - 1, 0)])
+            is_helper = depth == 0 or (start and owner and "weight" in owner.name)
+            if owner and owner is not tensor and is_helper and _PART_NAME.search(name[start:]):
+                return name, owner.name
     return None
 
 

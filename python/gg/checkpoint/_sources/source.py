@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from gg.checkpoint._common.messages import printable, quoted
 from gg.checkpoint._formats import safetensors
 from gg.checkpoint._formats.header import StorageType, TensorEntry
-from gg.checkpoint._read.files import TensorFile, TensorReader
+from gg.checkpoint._read.files import TensorFile, TensorReader, sized_tensors
+from gg.checkpoint._read.shards import Weights
 
 Bytes = NDArray[np.uint8]
 F32 = safetensors.TYPES["F32"]
+_PIECE_VALUES = 2**18
 _T = TypeVar("_T")
 
 
@@ -81,6 +83,7 @@ class Source:
     stored_bytes: int
     offset = 0  # of its bytes in that file
     is_decoded = False
+    is_merged = False  # with an adapter
     reads_by_matrix = False  # no span may reach from one matrix into the next
 
     def read(self, reader: Reader, span: Span) -> Bytes:
@@ -90,6 +93,10 @@ class Source:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_computed(self) -> bool:
+        return self.is_decoded or self.is_merged
 
     @property
     def row_length(self) -> int:
@@ -145,6 +152,19 @@ class Stored(Source):
             return self.read_bytes(reader, 0, self.stored_bytes).tobytes()
 
 
+def stored_tensors(weights: Weights) -> dict[str, Stored]:
+    return {t.name: Stored(file, t) for file in weights.files for t in sized_tensors(file)}
+
+
+def are_equal(first: Source, second: Source) -> bool:
+    """Whether they have the same type and the same bytes."""
+    if (first.type, first.shape) != (second.type, second.shape):
+        return False
+    with Reader() as one, Reader() as other:
+        spans = first.spans(_PIECE_VALUES)
+        return all(np.array_equal(first.read(one, s), second.read(other, s)) for s in spans)
+
+
 class Computed(Source):
     """A small vector that follows from the configuration at `path`."""
 
@@ -164,7 +184,7 @@ class Interleaved(Source):
         self._source, self._head_size = source, head_size
         self.name, self.path, self.shape = source.name, source.path, source.shape
         self.type, self.stored_bytes = source.type, source.stored_bytes
-        self.is_decoded = source.is_decoded
+        self.is_decoded, self.is_merged = source.is_decoded, source.is_merged
 
     def _old_row(self, row: int) -> int:
         place = row % self._head_size
