@@ -30,6 +30,7 @@ ENDLESS = {
     "sum": "cpu.sum(repeated(2**34, 4096))",
     "sum-of-a-row": "cpu.sum(np.broadcast_to(np.float32(1), 2**46))",
     "max": "cpu.max(repeated(2**34, 4096), 0)",
+    "search": "cpu.search(repeated(64, 64), repeated(2**40, 64), 3)",
     "top_k": "cpu.top_k(np.broadcast_to(np.float32(1), 2**44), 3)",
 }
 
@@ -47,15 +48,27 @@ def test_every_kind_of_long_call_ends_and_the_next_one_is_right(threads):
     assert run(code, threads).splitlines() == [f"{name} interrupted {2.0**20}" for name in ENDLESS]
 
 
-def test_a_call_that_writes_as_it_goes_stops_before_its_end():
-    code = """
+@pytest.mark.parametrize(
+    ("width", "call"),
+    [
+        (16 * 84, 'cpu.quantize(x, "Q2_K", out=gg.Quantized(out, "Q2_K"))'),
+        (2 * 4096, "cpu.gelu(x, out=out.view(x.dtype))"),
+        (2 * 4096, "cpu.softmax(x, out=out.view(x.dtype))"),
+        (4 * 4096, "cpu.linear(x, repeated(4096, 4096), out=out.view(np.float32))"),
+    ],
+    ids=["quantize", "gelu", "softmax", "linear"],
+)
+def test_a_call_that_writes_as_it_goes_stops_before_its_end(width, call):
+    """These would take only seconds. Pages that are never written take no memory."""
+    code = f"""
         import gg
-        x = np.broadcast_to(np.linspace(-1, 1, 4096, dtype=np.float32), (2**19, 4096))
-        out = gg.Quantized(np.zeros((2**19, 16 * 84), np.uint8), "Q2_K")
+        cpu.set_isa("scalar")
+        x, out = repeated(2**17, 4096, dtype=np.float16), np.zeros((2**17, {width}), np.uint8)
         def once_started(*_):
-            if out.data[0].any():
+            if out[0].any():
+                signal.setitimer(signal.ITIMER_REAL, 0)
                 raise KeyboardInterrupt
-        print(interrupt(lambda: cpu.quantize(x, "Q2_K", out=out), once_started), out.data[-1].any())
+        print(interrupt(lambda: {call}, once_started), out[-1].any())
     """
     assert run(code, threads=1) == "interrupted False"
 
@@ -66,6 +79,7 @@ def test_a_handler_that_returns_lets_the_call_go_on_and_may_use_gg():
         def handler(*_):
             sums.append(float(cpu.sum(repeated(1024, 1024))))
             if len(sums) == 3:
+                signal.setitimer(signal.ITIMER_REAL, 0)
                 raise KeyboardInterrupt
         print(interrupt(lambda: {ENDLESS["sum"]}, handler), sums[:3])
     """

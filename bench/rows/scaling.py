@@ -1,5 +1,6 @@
 """How speed goes with the size of the array and the number of threads."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from bench.report import tables
 from bench.rows import conversions, elementwise, lookups, reductions
 
 _ONE_THREAD = "1 thread"
+_ONE_EACH = "a thread a core"
 _TWO_CALLERS = "two callers"
 _SMALLER = "at 16M"
 _GIGABYTE_ROWS_NEED = 6 * 2**30
@@ -65,7 +67,18 @@ def _gelu_on_two_threads() -> list[Entry]:
     return [*entries, replace(entries[1], name=_TWO_CALLERS, spell=_half_each)]
 
 
+def _too_many_threads(make: Callable[[], Problem]) -> list[Entry]:
+    problem = make()
+    return [
+        replace(problems.ours(problem), threads=4 * cores()),
+        problems.variant(_ONE_EACH, problem, threads=cores()),
+    ]
+
+
 def _thread_rows() -> Iterator[Row]:
+    for name, n in itertools.product(("gelu", "softmax", "linear"), (512 * K, 4 * M)):
+        build = partial(_too_many_threads, partial(_BY_SIZE[name], n))
+        yield Row(f"too-many-threads/{name}/{size_name(n)}", build, [Target(0.7, _ONE_EACH)])
     yield Row("two-threads/gelu/16M", _gelu_on_two_threads, [Target(0.97, _TWO_CALLERS)])
     for name, make in _BY_SIZE.items():
         if name != "bf16-to-fp32":
@@ -129,6 +142,11 @@ SECTIONS = (
         "What the pool costs",
         "One call on two threads, against two single-threaded callers that take half each: all "
         "that the machine's two cores give.",
+    ),
+    Section(
+        "too-many-threads",
+        "More threads than cores",
+        "Four threads for each core, as in a container whose limit can't be seen.",
     ),
     Section("scaling", "Threads on large arrays", render=tables.by_threads),
     Section("sweep", "Throughput against size", "The figures behind the plots."),

@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t kBufferedElements = 2048;
 constexpr int64_t kSharedElements = 16384;
 constexpr int64_t kMostSharedTiles = 128;
+constexpr int64_t kMostTileElements = 1 << 21;  // a call can be interrupted only between tiles
 constexpr int64_t kShortRow = 32;  // shorter rows are joined, so that they fill whole vectors
 constexpr int64_t kShortRepeatedRow = 128;  // the same for a bias, which is laid out only once
 constexpr int64_t kTransposedWidth = 64;
@@ -84,7 +85,8 @@ void Walk::choose_tiles(bool transposed, Options options) {
     const int64_t all = rows().length * columns().length;
     // A stream through memory takes a while to reach its speed, so large arrays get long tiles.
     const int64_t shared = round_up(divide_up(all, kMostSharedTiles), kSharedElements);
-    const int64_t each = buffers ? kBufferedElements : options.shared ? shared : all;
+    const int64_t each =
+        buffers ? kBufferedElements : std::min(options.shared ? shared : all, kMostTileElements);
     tile_width_ = std::min(columns().length, buffers && transposed ? kTransposedWidth : each);
     tile_height_ = std::min(rows().length, each / tile_width_);
     // A tile that is narrower than z would stream parts of cache lines.

@@ -20,9 +20,13 @@ constexpr double kNanosecondsPerThread = 15000;
 // Waking sleepers takes the caller about 10 us, which only a long call repays, or a run of calls.
 constexpr double kNanosecondsToWake = 150000;
 // Several tasks each let the others make up for a thread that starts late or runs slowly.
-constexpr int64_t kTasksPerThread = 4;
+constexpr double kLeastTasksEach = 4;
+constexpr double kManyTasksEach = 32;
+constexpr double kLeastTaskNanoseconds = 10000;  // for more than the least number
 // An interruption is noticed between tasks, and an estimate may be a hundred times too low.
-constexpr double kNanosecondsPerTask = 250000;
+constexpr double kMostTaskNanoseconds = 250000;
+constexpr double kMostTasksEach = 1 << 20;
+static_assert(kMostTasksEach * kMaxThreads <= Seats::kMostTasks);
 
 std::atomic<Clock::rep> last_call_ended{0};
 
@@ -38,13 +42,12 @@ int useful_threads(double nanoseconds, const Caller& caller) {
 }
 
 int64_t tasks_for(int64_t units, int workers, double nanoseconds) {
-    const int64_t balanced =
-        workers == 1 ? 1 : std::clamp(units / 32 / workers, kTasksPerThread, 4 * kTasksPerThread);
-    const int64_t most = Seats::kMostTasks / workers;
-    const double short_enough =
-        std::clamp(nanoseconds / kNanosecondsPerTask / workers, static_cast<double>(balanced),
-                   static_cast<double>(most));
-    return std::min(units, workers * static_cast<int64_t>(short_enough));
+    const double share = nanoseconds / workers;
+    const double balanced =
+        workers == 1 ? 1
+                     : std::clamp(share / kLeastTaskNanoseconds, kLeastTasksEach, kManyTasksEach);
+    const double each = std::clamp(share / kMostTaskNanoseconds, balanced, kMostTasksEach);
+    return std::min(units, workers * static_cast<int64_t>(each));
 }
 
 // Equal parts of the units, as tasks.
@@ -55,7 +58,7 @@ public:
         : caller_(caller),
           units_(units),
           tasks_(tasks_for(units, workers, nanoseconds)),
-          are_long_(nanoseconds > 4 * kNanosecondsPerTask * static_cast<double>(tasks_)),
+          are_long_(nanoseconds > 4 * kMostTaskNanoseconds * static_cast<double>(tasks_)),
           stream_(stream),
           body_(body),
           seats_(workers, tasks_, round_up(scratch_bytes, kCacheLine)) {}
