@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import weakref
 
@@ -128,3 +129,51 @@ def test_a_dtype_may_be_torchs(name):
     assert gg.cpu.cast([1], getattr(torch, name)).dtype.name == name
     with pytest.raises(TypeError, match=r"dtype is torch\.int8"):
         gg.cpu.cast([1], torch.int8)
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_plain_tensors_and_parameters_never_pass_through_pythons_dlpack(monkeypatch, dtype):
+    array = random_values((4, 6), dtype)
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", None)
+    with torch.inference_mode():
+        inferred = tensor_of(array)
+    for tensor in (tensor_of(array), torch.nn.Parameter(tensor_of(array), False), inferred):
+        assert_same_bits(cpu.cast(tensor.T[1::2], dtype), array.T[1::2])
+        assert_same_bits(cpu.cast(tensor, dtype), array)
+
+
+def test_integer_and_boolean_tensors():
+    table = torch.arange(6.0).reshape(1, 3, 2)
+    for dtype in (torch.int64, torch.int32, torch.int16, torch.uint8):
+        assert cpu.get_rows(table[0], torch.tensor([2], dtype=dtype)).tolist() == [[4, 5]]
+    only_second = torch.tensor([False, True, False])
+    assert cpu.attention(table[:, :1], table, table, mask=only_second).tolist() == [[[2, 3]]]
+
+
+def test_a_subclass_is_asked_for_its_own_dlpack():
+    class Tensor(torch.Tensor):  # named like torch's
+        def __dlpack__(self, **options):
+            return torch.full((2,), 7.0).__dlpack__(**options)
+
+    assert cpu.cast(torch.ones(2).as_subclass(Tensor), "float32").tolist() == [7, 7]
+
+
+def test_a_tensor_inside_vmap_is_refused():
+    with pytest.raises(TypeError, match="gelu: x"):
+        torch.vmap(cpu.gelu)(torch.ones(3, 2))
+
+
+def test_an_expanded_tensor_is_no_out():
+    with pytest.raises(ValueError, match="share memory"):
+        cpu.vec_set(torch.zeros(1).expand(3), 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.complex64])
+def test_a_call_lets_go_of_its_tensor_even_if_it_fails(dtype):
+    memory = np.ones(4, dtype)
+    alive, tensor = weakref.ref(memory), torch.from_numpy(memory)
+    with contextlib.suppress(TypeError):
+        cpu.gelu(tensor, out=tensor)
+    del memory, tensor
+    gc.collect()
+    assert alive() is None

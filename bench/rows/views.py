@@ -1,14 +1,17 @@
 """Arrays that aren't plain and contiguous, against our own speed on a contiguous copy."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from math import isqrt
 
-from bench import problems
+import gg.cpu
+from bench import libraries, problems
 from bench.arrays import Array, K, M, copied, mapped_unaligned, size_name, uniform
-from bench.contest import Entry, Problem, Row, Section, Target
+from bench.contest import Call, Entry, Problem, Row, Section, Target
 
 _CONTIGUOUS = "contiguous"
+_CONVERTED = "x.numpy()"
 _TARGETS = [Target(0.7, _CONTIGUOUS)]
 _LEAST_ROW_WITH_TARGET = 64
 
@@ -48,6 +51,22 @@ def _bias(width: int, n: int) -> list[Entry]:
     return [*entries, problems.variant(_CONTIGUOUS, whole_arrays)]
 
 
+def _through_tensor(code: str, _: str, x: Array, out: Array) -> list[Call]:
+    tensor = libraries.load("torch").torch.from_numpy(x)
+    return [Call(code, {"gelu": gg.cpu.gelu, "x": tensor, "out": out})]
+
+
+def _tensor(n: int) -> list[Entry]:
+    problem = problems.activation("gelu", uniform(n))
+    direct = partial(_through_tensor, "gelu(x, out=out)")
+    converted = partial(_through_tensor, "gelu(x.numpy(), out=out)")
+    return [
+        replace(problems.ours(problem), spell=direct),
+        replace(problems.variant(_CONVERTED, problem), spell=converted),
+        problems.variant("an array", problem),
+    ]
+
+
 def rows() -> Iterator[Row]:
     for n, widths in ((64 * K, (4, 16, 64, 1024)), (16 * M, (64, 1024))):
         size = size_name(n)
@@ -63,6 +82,7 @@ def rows() -> Iterator[Row]:
         for width in widths:
             targets = _TARGETS if width >= _LEAST_ROW_WITH_TARGET else []
             yield Row(f"view/add-bias-{width}/{size}", partial(_bias, width, n), targets)
+    yield Row("tensor/gelu/256", partial(_tensor, 256), [Target(0.9, _CONVERTED)])
 
 
 SECTIONS = (
@@ -74,5 +94,10 @@ SECTIONS = (
         "C-contiguous `out`. “Contiguous” is gg on a plain copy of the same values, or for a "
         "bias, on two whole arrays. Past the cache, column slices have no target: memory fetches "
         "more than their own lines.",
+    ),
+    Section(
+        "tensor",
+        "A torch tensor as input",
+        "A call so small that taking the tensor is most of it, against gg on `x.numpy()`.",
     ),
 )

@@ -71,6 +71,18 @@ foreach(options IN LISTS native_options)
   set_tests_properties(native-${isa} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
+# Their hashes are compared with the others.
+set(threaded_isa scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(threaded_isa avx2)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(threaded_isa neon)
+endif()
+add_test(NAME native-pool COMMAND gg_conformance --isa ${threaded_isa} --quick --threads 64 -base)
+add_test(NAME native-lent
+  COMMAND gg_conformance --isa ${threaded_isa} --quick --threads 7 --lent -base)
+set_tests_properties(native-pool native-lent PROPERTIES SKIP_RETURN_CODE 77)
+
 # A bad GG_ISA costs a C caller one line on stderr, and a good one is obeyed.
 add_test(NAME native-variable COMMAND gg_conformance --isa scalar --chosen dispatch)
 set_tests_properties(native-variable PROPERTIES ENVIRONMENT GG_ISA=scalar)

@@ -8,17 +8,20 @@
 #include "dispatch/features.h"
 #include "suites/suites.h"
 #include "support/expected.h"
+#include "support/fickle_host.h"
 
 namespace gg::test {
 namespace {
 
 constexpr char kUsage[] =
     "usage: gg_conformance --isa NAME [--lanes N] [--features LIST] [--chosen] [--quick]\n"
-    "                      [[-]SUITE...]\n"
+    "                      [--threads N] [--lent] [[-]SUITE...]\n"
     "  --lanes N  fail unless a vector holds N float32 values\n"
     "  --features fail unless the optional instructions in use are these, or \"none\"\n"
     "  --chosen   don't set the instruction set: fail unless the library chooses it\n"
     "  --quick    fewer combinations, for emulators\n"
+    "  --threads  let each call use so many\n"
+    "  --lent     take them from an executor, and not from the pool\n"
     "  SUITE      run only this suite; with a minus, leave it out\n";
 
 constexpr int kUnavailable = 77;  // ctest reports a skip
@@ -40,6 +43,7 @@ struct Request {
     std::string features;
     int64_t lanes = 0;
     bool chosen = false;
+    bool lent = false;
     std::set<std::string> only, without;
 };
 
@@ -57,6 +61,11 @@ bool parse_request(int argc, char** argv, Request& request) {
             request.lanes = std::atoi(argv[++i]);
         } else if (word == "--features" && i + 1 < argc) {
             request.features = argv[++i];
+        } else if (word == "--threads" && i + 1 < argc) {
+            thread_count = std::atoi(argv[++i]);
+            if (gg_cpu_set_threads(thread_count) != GG_OK) return false;
+        } else if (word == "--lent") {
+            request.lent = true;
         } else if (word == "--chosen") {
             request.chosen = true;
         } else if (word == "--quick") {
@@ -99,6 +108,8 @@ int conform(const Request& request) {
     if (misrounds_fp16_ties()) {
         std::puts("note: vcvtps2ph misrounds exact ties on this CPU, so they may round either way");
     }
+    static FickleHost host;
+    if (request.lent) gg_cpu_internal_set_executor(&host);
     for (const auto& [name, run] : kSuites) {
         if (request.without.count(name) || !(request.only.empty() || request.only.count(name)))
             continue;
@@ -110,6 +121,7 @@ int conform(const Request& request) {
                     double(std::clock() - start) / CLOCKS_PER_SEC);
         std::fflush(stdout);
     }
+    if (request.lent && host.runs == 0) fail("no call used the lent threads");
     return failures() == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -1,5 +1,4 @@
 // Stresses the thread pool, and calls the C interface from many threads. Meant for TSan.
-#include "api/threads.h"
 
 #include <gg/cpu.h>
 
@@ -15,6 +14,7 @@
 
 #include "array/rows.h"
 #include "runtime/schedule.h"
+#include "support/fickle_host.h"
 #include "support/random.h"
 
 #ifndef _WIN32
@@ -50,23 +50,6 @@ struct TestCaller final : Caller {
     using Caller::Caller;
     bool interrupted() override { return stopped; }
     std::atomic<bool> stopped{false};
-};
-
-// A host that starts new threads each time, and keeps every third worker away.
-struct FickleHost final : Executor {
-    void run(int workers, Job& job) override {
-        std::vector<std::thread> threads;
-        for (int worker = 1; worker < workers; ++worker) {
-            if (worker % 3 == 0) continue;
-            threads.emplace_back([&job, worker] {
-                while (job.step(worker)) continue;
-            });
-        }
-        while (job.step(0)) continue;
-        for (std::thread& thread : threads) thread.join();
-        ++runs;
-    }
-    int runs = 0;
 };
 
 constexpr double kLongWork = 1e9;  // so that it gets every thread, and each unit is a task

@@ -146,7 +146,7 @@ void check_attention(const AttentionCase& c, Random& random, uint64_t& results_h
     const int64_t query = random.below(c.queries);
     GG_EXPECT(gg_cpu_set_threads(3) == GG_OK);
     const Array alone = run_attention(c, in, Edge::kFront, 3, query, query + 1);
-    GG_EXPECT(gg_cpu_set_threads(1) == GG_OK);
+    GG_EXPECT(gg_cpu_set_threads(thread_count) == GG_OK);
     for (int64_t row = query; row < c.batch * c.heads * c.queries; row += c.queries) {
         const int64_t at = row * c.value_size;
         GG_EXPECT(std::memcmp(whole.data(at), alone.data(at), c.value_size * whole.width()) == 0);

@@ -14,6 +14,7 @@ namespace gg::test {
 
 // For emulators: every length and every offset is still tried, but not every pair of them.
 inline bool quick_run = false;
+inline int64_t thread_count = 1;
 
 inline const Kernels& kernels() { return *gg_cpu_internal_kernels(); }
 inline int64_t lanes() { return kernels().elementwise.lanes(); }
