@@ -96,3 +96,20 @@ def test_a_child_forked_by_another_thread_can_be_interrupted():
         threading.Thread(target=fork).start()
     """
     assert run(code) == str(len("interrupted"))
+
+
+def test_a_child_that_a_handler_forks_gets_an_error_and_not_half_a_result():
+    code = f"""
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def handler(*_):
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            if os.fork() != 0:
+                print(os.wait()[1])
+                raise KeyboardInterrupt
+        try:
+            print(interrupt(lambda: {ENDLESS["sum"]}, handler))
+        except RuntimeError as error:
+            print("forked" in str(error), flush=True)
+            os._exit(0)
+    """
+    assert run(code).split() == ["True", "0", "interrupted"]

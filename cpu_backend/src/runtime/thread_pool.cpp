@@ -22,12 +22,16 @@ using Clock = std::chrono::steady_clock;
 constexpr int kSlots = 16;  // further callers at one time work alone
 constexpr int kNoSlot = -1;
 constexpr int kWokenByEach = 2;
+// A spin takes about 40 ns. With a CPU for each thread, the caller outwaits a usual task: another
+// program that it yields to would keep the core for milliseconds.
+constexpr int kFewSpins = 64;
+constexpr int kManySpins = 8192;
 
-// Returns whether `ready` came true within a few microseconds. If not, it has offered the core to
-// any thread that waits for one, which may be the one that we wait for.
+// Returns whether `ready` came true in time. If not, it has offered the core to any thread that
+// waits for one, which may be the one that we wait for.
 template <class Ready>
-bool spin_or_yield(const Ready& ready) {
-    for (int i = 0; i < 64; i++) {
+bool spin_or_yield(int spins, const Ready& ready) {
+    for (int i = 0; i < spins; i++) {
         if (ready()) return true;
 #if defined(__x86_64__)
         __builtin_ia32_pause();
@@ -66,8 +70,10 @@ public:
         while (job.step(0)) continue;
         if (slot == kNoSlot) return;
         offers_[slot] = kClosed;
-        for (int i = offer.first; i < offer.end; i++) {
-            while (!spin_or_yield([&] { return workers_[i]->slot != slot; })) continue;
+        const int spins = offer.end < cpus_ ? kManySpins : kFewSpins;
+        // There are no workers if a signal's handler has forked, and this is the child.
+        for (int i = offer.first; i < std::min<int>(offer.end, started_); i++) {
+            while (!spin_or_yield(spins, [&] { return workers_[i]->slot != slot; })) continue;
         }
         offers_[slot] = kFree;
     }
@@ -101,6 +107,7 @@ private:
 
     void start_workers(int wanted) {
         const std::lock_guard<std::mutex> lock(starting_);
+        if (cpus_ == 0) cpus_ = static_cast<int>(std::thread::hardware_concurrency());
         try {
             for (int index = started_; index < wanted; index = ++started_) {
                 workers_[index] = std::make_unique<Worker>();
@@ -137,7 +144,7 @@ private:
         for (;;) {
             const auto deadline = Clock::now() + kSpinTime;
             while (Clock::now() < deadline) {
-                if (spin_or_yield(invited)) return slot;
+                if (spin_or_yield(kFewSpins, invited)) return slot;
             }
             std::unique_lock<std::mutex> lock(workers_[index]->mutex);
             asleep_[index] = true;
@@ -167,6 +174,7 @@ private:
     std::array<std::atomic<bool>, kMaxThreads> asleep_ = {};
     std::array<std::unique_ptr<Worker>, kMaxThreads> workers_;
     std::atomic<int> started_{0};
+    std::atomic<int> cpus_{0};
     std::mutex starting_;
 };
 

@@ -19,7 +19,7 @@ enum class Threads : uint8_t {
 thread_local Threads threads_in_use = Threads::kPool;
 
 OpenMpTeam team;
-bool forked = false;  // the team's threads stayed in the parent, and libgomp would wait for them
+int forks = 0;  // after one, the team's threads are gone, and libgomp would wait for them
 unsigned long main_thread = 0;  // the one on which Python handles signals
 
 constexpr Signature kLendOpenMp = R"(_lend_openmp($module, parallel, max_threads, thread_number, /)
@@ -78,7 +78,7 @@ const Part kPart([](PyObject* module) {
     main_thread = PyLong_AsUnsignedLong(Ref(PyObject_GetAttrString(main.get(), "ident")).get());
 #ifndef _WIN32
     pthread_atfork(nullptr, nullptr, [] {
-        forked = true;
+        forks++;
         main_thread = PyThread_get_thread_ident();
     });
 #endif
@@ -94,7 +94,7 @@ PythonCaller::PythonCaller() : Caller(thread_count) {
     if (source == Threads::kAlone) threads = 1;
     if (source != Threads::kLent) return;
     threads = std::clamp(team.max_threads(), 1, kMaxThreads);
-    if (!forked) executor = &team;
+    if (forks == 0) executor = &team;
 }
 
 bool PythonCaller::interrupted() {
@@ -104,7 +104,13 @@ bool PythonCaller::interrupted() {
     if (next_check_ == Clock::time_point()) next_check_ = now + kTimeBetweenChecks;
     if (now < next_check_) return false;
     gil_.acquire();
-    raised_ = PyErr_CheckSignals() < 0;
+    const int forks_before = forks;
+    if (PyErr_CheckSignals() == 0 && forks != forks_before) {
+        PyErr_SetString(
+            PyExc_RuntimeError,
+            "gg.cpu: a signal's handler forked during this call, which only the parent can finish");
+    }
+    raised_ = PyErr_Occurred() != nullptr;
     gil_.release();
     next_check_ = Clock::now() + kTimeBetweenChecks;
     return raised_;
