@@ -109,6 +109,32 @@ def test_no_weight_changes_its_value(isa, name, m):
     assert np.array_equal(result, values_of(weight).T)
 
 
+@pytest.mark.parametrize("m", [1, 9])
+@pytest.mark.parametrize("exponent", [0, 1, 231, 232, 233, 250])
+def test_int8_on_the_extreme_scales_of_mxfp4(isa, m, exponent):
+    x, weight, _ = operands("MXFP4", m, 20, 64)
+    weight.data[:, ::17] = exponent
+    x *= np.float32(2.0 ** (-20 if exponent > 1 else 100))
+    assert_is_product(cpu.linear(x, cpu.pack(weight, compute="int8")), x, weight, "int8")
+
+
+@pytest.mark.parametrize("m", [1, 9])
+def test_an_infinite_scale_gives_infinity(isa, m):
+    blocks = np.ones((3, 34), np.uint8)
+    blocks[:, :2] = np.float16([[np.inf], [-np.inf], [2]]).view(np.uint8)
+    packed = cpu.pack(gg.Quantized(blocks, "Q8_0"), compute="int8")
+    y = cpu.linear(np.full((m, 32), 127, np.float32), packed)
+    assert y.tolist() == [[np.inf, -np.inf, 2 * 32 * 127]] * m
+
+
+@pytest.mark.parametrize("m", [1, 9])
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_0", "Q6_K"])
+def test_int8s_zeros_have_one_sign_everywhere(isa, name, m):
+    x, weight, bias = operands(name, m, 50, 32)
+    y = cpu.linear(0 * x, cpu.pack(weight, compute="int8"), -0.0 * abs(bias))
+    assert_same_bits(y, np.zeros((m, 50), np.float32))
+
+
 def test_every_exponent_of_mxfp4(isa):
     data = np.full((255, 17), 0x21, np.uint8)
     data[:, 0] = np.arange(255)

@@ -35,7 +35,8 @@ void test_layer(const std::vector<int64_t>& widths, int64_t k, int64_t rows, int
     int64_t columns = 0;
     for (const int64_t width : widths) columns += width;
     const auto workload = [&](int64_t count) {
-        Workload work = ops::packed_workload(count, strip, 0.004 * double(count * columns * k));
+        Workload work = ops::packed_workload(count, strip, method.column_step,
+                                             0.004 * double(count * columns * k));
         for (const int64_t width : widths) work.add(width);
         return work;
     };
@@ -57,9 +58,9 @@ void test_layer(const std::vector<int64_t>& widths, int64_t k, int64_t rows, int
                 text("a thread has %" PRId64 " of %" PRId64 " outputs", most, work.rows * columns));
         }
         const int64_t band = partition.band_rows();
-        const int64_t sums = 2 * band * ops::buffered_columns(band) * 4;
+        const int64_t sums = 2 * band * ops::buffered_columns(band, method.column_step) * 4;
         GG_EXPECT(packed_scratch_bytes(band) + sums + (own > 0 ? band * row_bytes : 0) <=
-                  1200 << 10);
+                  1536 << 10);
     }
 }
 
@@ -96,7 +97,7 @@ void test_models() {
 
 void test_one_short_row_feeds_many_threads() {
     const Case scope("one row, n 576, 32 threads");
-    Workload work = ops::packed_workload(1, 1, 1e6);
+    Workload work = ops::packed_workload(1, 1, kWidestTile, 1e6);
     work.add(576);
     const std::vector<int64_t> outputs = outputs_by_thread(Partition(work, 32), 32);
     GG_EXPECT(*std::min_element(outputs.begin(), outputs.end()) > 0);
@@ -108,14 +109,15 @@ void test_every_output_is_made_once() {
         const Case scope(text("trial %d", trial));
         const int64_t rows = 1 + random.below(trial % 2 == 0 ? 300 : 9);
         const int64_t strip = 1 + random.below(12);
-        Workload work = ops::packed_workload(rows, strip, double(int64_t{1} << random.below(32)));
+        Workload work = ops::packed_workload(rows, strip, trial % 3 == 0 ? 96 : 64,
+                                             double(int64_t{1} << random.below(32)));
         std::vector<std::vector<char>> made(1 + random.below(3));
         for (auto& outputs : made) {
             work.add(1 + random.below(300));
             outputs.resize(rows * work.widths[work.products - 1]);
         }
         const Partition partition(work, int(1 + random.below(64)));
-        const int64_t most_columns = kPackedColumnStep * (1 + random.below(3));
+        const int64_t most_columns = kWidestTile * (1 + random.below(3));
         for (int64_t begin = 0, end = 0; begin < partition.units(); begin = end) {
             end = std::min(partition.units(), begin + 1 + random.below(3));
             partition.for_each_share(begin, end, most_columns, [&](const Share& share) {

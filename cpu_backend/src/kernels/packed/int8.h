@@ -22,34 +22,56 @@ struct Int8Tiles {
     static constexpr int kStep = kGroup;
     static constexpr int kQuads = kGroup / 4;
     static constexpr int kFetches = kQuads;
-    // An expanded step has kVectors vectors for each quad, for the scales and for any minimums.
+    // Sums that start from kRounder's bits are floats already, and a fused product takes it away
+    // again exactly. That spares one of a group's three float operations, and changes only the sign
+    // of a zero, which every way drops at the end.
+    static constexpr bool kBiased = kHasF16 && !kPairedSums && !kHasMinimum;
+    static constexpr bool kHasSecond = kHasMinimum || kBiased;
+    // An expanded step has kVectors vectors for each quad, for the scales and for any second
+    // factors.
     static constexpr int64_t kLineBytes = kVectors * kVectorBytes;
-    static constexpr int64_t kStepBytes = (kQuads + (kHasMinimum ? 2 : 1)) * kLineBytes;
-    static constexpr int64_t kSliceSteps = 768 / kStep;
+    static constexpr int64_t kStepBytes = (kQuads + (kHasSecond ? 2 : 1)) * kLineBytes;
+    static constexpr int64_t kSliceSteps = (kVectors == 3 ? 576 : 768) / kStep;
     static_assert(kSliceSteps * kStepBytes <= kExpandedBytes);
 
     static int64_t slice_steps(int64_t steps, int64_t block_steps) {
-        return round_up(divide_up(steps, divide_up(steps, kSliceSteps)), block_steps);
+        const int64_t most = kSliceSteps / block_steps * block_steps;
+        return round_up(divide_up(steps, divide_up(steps, most)), block_steps);
     }
 
     static U32 dot(U32 sums, U32 codes, U32 x) {
         return kFull ? dot_full(sums, codes, x) : dot_small(sums, codes, x);
     }
 
-    static F32 add_group(F32 y, U32 sums, F32 scale, F32 minimum, const Record& x) {
+    // `second` is second_factor's.
+    static F32 add_group(F32 y, U32 sums, F32 scale, F32 second, const Record& x) {
+        if constexpr (kBiased) return fma(fma(scale, as_float(sums), second), splat(x.scale), y);
         F32 sum = to_float(kFull ? sums : small_total(sums));
         if constexpr (kCentre != 0) sum = fma(splat(kCentre), splat(x.sum), sum);
         const F32 scaled =
-            kHasMinimum ? fma(scale, sum, mul(minimum, splat(x.sum))) : mul(scale, sum);
+            kHasMinimum ? fma(scale, sum, mul(second, splat(x.sum))) : mul(scale, sum);
         return fma(scaled, splat(x.scale), y);
     }
 
     template <int kHeight>
+    static void multiply(const Tile<Int8Tiles>& tile) {
+        if constexpr (kHeight == kRows && kHasF16) {
+            if constexpr (kVectors == 3) {
+                if (tile.vectors == 1) return multiply<kHeight, 1, 1>(tile);
+                if (tile.vectors == 2) return multiply<kHeight, 1, 2>(tile);
+            }
+            if (tile.fetch_step * kFetches <= kCacheLine) return multiply<kHeight, 1>(tile);
+        }
+        multiply<kHeight, kFetches>(tile);
+    }
+
+    // It asks for kLines lines of each panel in a step. Among many strips, one is enough.
+    template <int kHeight, int kLines, int kWidth = kVectors>
     GG_KERNEL static void multiply(const Tile<Int8Tiles>& tile) {
-        F32 y[kHeight][kVectors];
+        F32 y[kHeight][kWidth];
         unrolled<kHeight>([&](int r) {
             tile.prefetch_y(r);
-            unrolled<kVectors>([&](int v) { y[r][v] = tile.load_start(r, v); });
+            unrolled<kWidth>([&](int v) { y[r][v] = tile.load_start(r, v); });
         });
         const char* w = tile.expanded;
         const auto line = [&](int i, int v) {
@@ -59,33 +81,37 @@ struct Int8Tiles {
         const Record* end = tile.x + tile.steps * kHeight;
         for (const Record* x = tile.x; x != end; x += kHeight, w += kStepBytes) {
             fetch = tile.columns.wrapped(fetch);
-            U32 sums[kHeight][kVectors];
+            U32 sums[kHeight][kWidth];
             unrolled<kHeight>([&](int r) {
-                unrolled<kVectors>([&](int v) { sums[r][v] = splat_bits(x[r].start); });
+                unrolled<kWidth>([&](int v) { sums[r][v] = splat_bits(x[r].start); });
             });
 #pragma GCC unroll 8
             for (int quad = 0; quad < kQuads; quad++) {
-                tile.columns.prefetch_line(fetch);
-                fetch += tile.fetch_step;
+                if (quad < kLines) {
+                    kLines == 1 ? tile.columns.prefetch_far_line(fetch)
+                                : tile.columns.prefetch_line(fetch);
+                    fetch += tile.fetch_step * (kFetches / kLines);
+                }
                 if (quad * kCacheLine < kHeight * int64_t{sizeof(Record)}) {
                     prefetch(x->codes, tile.x_ahead + quad * kCacheLine);
                 }
-                U32 codes[kVectors];
-                unrolled<kVectors>([&](int v) { codes[v] = line(quad, v); });
+                U32 codes[kWidth];
+                unrolled<kWidth>([&](int v) { codes[v] = line(quad, v); });
                 unrolled<kHeight>([&](int r) {
                     const U32 four = splat_quad(x[r].codes + 4 * quad);
-                    unrolled<kVectors>(
-                        [&](int v) { sums[r][v] = dot(sums[r][v], codes[v], four); });
+                    unrolled<kWidth>([&](int v) { sums[r][v] = dot(sums[r][v], codes[v], four); });
                 });
             }
             unrolled<kHeight>([&](int r) {
-                unrolled<kVectors>([&](int v) {
-                    const F32 minimum = kHasMinimum ? as_float(line(kQuads + 1, v)) : zero();
+                unrolled<kWidth>([&](int v) {
+                    const F32 second = kHasSecond ? as_float(line(kQuads + 1, v)) : zero();
                     y[r][v] =
-                        add_group(y[r][v], sums[r][v], as_float(line(kQuads, v)), minimum, x[r]);
+                        add_group(y[r][v], sums[r][v], as_float(line(kQuads, v)), second, x[r]);
                 });
             });
         }
+        unrolled<kHeight>(
+            [&](int r) { unrolled<kWidth>([&](int v) { y[r][v] = add(y[r][v], zero()); }); });
         tile.store(y);
     }
 };
@@ -112,6 +138,11 @@ struct Int8Method {
         }
     }
 
+    static F32 second_factor(Fields b, int group) {
+        return Tiles::kBiased ? mul(Block::scale(b, group), splat(-kRounder))
+                              : Block::minimum(b, group);
+    }
+
     GG_KERNEL static void expand(const Columns<Tiles::kVectors>& columns, int64_t offset,
                                  int64_t steps, char* __restrict expanded) {
         for (int64_t done = 0; done < steps; done += kGroups, offset += Block::kBytes) {
@@ -127,8 +158,8 @@ struct Int8Method {
                         put_line(quad, Block::codes(b, group * Tiles::kQuads + quad));
                     });
                     put_line(Tiles::kQuads, bits(Block::scale(b, group)));
-                    if (Block::kHasMinimum)
-                        put_line(Tiles::kQuads + 1, bits(Block::minimum(b, group)));
+                    if (Tiles::kHasSecond)
+                        put_line(Tiles::kQuads + 1, bits(second_factor(b, group)));
                 });
             }
         }
@@ -155,11 +186,12 @@ struct Int8Method {
                                               splat_quad(x->codes + 4 * quad));
                         });
                         y[v] = Tiles::add_group(y[v], sums, Block::scale(b, group),
-                                                Block::minimum(b, group), *x);
+                                                second_factor(b, group), *x);
                     });
                     x += job.m;
                 });
             }
+            unrolled<kRowVectors>([&](int v) { y[v] = add(y[v], zero()); });
         });
     }
 
@@ -167,6 +199,18 @@ struct Int8Method {
         // Two rows don't repay expanding the weight.
         if (job.m <= 2) return multiply_few(job);
         multiply_by_tiles<Tiles>(job, {kGroups, Block::kBytes, expand});
+    }
+
+    // Whether a scale is too large for biased sums, or no number. Every CPU asks, so that they
+    // agree.
+    GG_KERNEL static bool overflows(const char* panel, int64_t bytes) {
+        U32 largest = splat_bits(0);
+        for (const char* block = panel; block < panel + bytes; block += Block::kBytes) {
+            for (int64_t lane = 0; lane < kPanelRows; lane += lanes()) {
+                largest = max_int(largest, magnitude_bits(Block::scale({block, lane}, 0)));
+            }
+        }
+        return any(less_int(bits(splat(0x1p104F)), largest));
     }
 
     // In a block of 256, a minimum times the sum of x's codes may round. The bound has room for
@@ -194,10 +238,12 @@ struct Int8Method {
     }
 
     static constexpr PackedMethod kMethod = [] {
-        PackedMethod method = {Tiles::kRows, 32 / Block::kGroup * sizeof(Record),
-                               round_for<Block::kGroup, Block::kOffset + kCentre, !kFull>,
-                               multiply};
+        PackedMethod method = {
+            Tiles::kRows, 32 / Block::kGroup * sizeof(Record),
+            round_for<Block::kGroup, Block::kOffset + kCentre, !kFull, Tiles::kBiased>, multiply};
         if constexpr (Block::kHasMinimum && kGroups > 1) method.misses_bound = cancels;
+        if constexpr (!Block::kHasMinimum) method.misses_bound = overflows;
+        if (Tiles::kVectors == 3) method.column_step = 2 * Columns<3>::kWidth;
         return method;
     }();
 };

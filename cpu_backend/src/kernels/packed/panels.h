@@ -70,6 +70,10 @@ public:
             unrolled<kPanels>([&](int p) { fetch(panels_[p], offset); });
         });
     }
+    // For a line that isn't needed soon. It spares a tight loop the choice above.
+    void prefetch_far_line(int64_t offset) const {
+        unrolled<kPanels>([&](int p) { prefetch_far(panels_[p], offset); });
+    }
     // Share `part` of kParts of the lines of kBytes, for unrolled loops.
     template <int64_t kBytes, int64_t kParts>
     void prefetch_share(int64_t offset, int64_t part) const {

@@ -17,6 +17,13 @@ struct RoundedGroup {
 // With this added, a float is whole, and its low bits are that integer.
 constexpr float kRounder = 0x1.8p23F;
 
+// What a weight's integer sums start from.
+struct Starts {
+    int offset;   // its codes are this much too large
+    bool paired;  // they meet x in paired sums
+    bool biased;  // the sums start from kRounder's bits
+};
+
 template <int kCount, class Vector, class Combine>
 F32 fold(int first, Vector vector, Combine combine) {
     if constexpr (kCount == 1) {
@@ -45,8 +52,7 @@ public:
     static constexpr int64_t kMostBlocks = 64;
     static constexpr int kGroups = 32 / kGroup;
 
-    // The weight's codes are `offset` too large. `paired` says that they meet x in paired sums.
-    RoundedBlocks(int offset, bool paired) : offset_(offset), paired_(paired) {}
+    explicit RoundedBlocks(Starts how) : how_(how) {}
 
     // The next run, which it fetches, lies `ahead` bytes on.
     template <class Format>
@@ -154,10 +160,11 @@ private:
     }
 
     void find_starts() {
-        const F32 factor = splat(static_cast<float>(-offset_));
+        const F32 factor = splat(static_cast<float>(-how_.offset));
         const F32 rounder = splat(kRounder);
+        const F32 bias = how_.biased ? zero() : rounder;
         const auto start = [&](F32 sum) {
-            return sub(bits(fma(sum, factor, rounder)), bits(rounder));
+            return sub(bits(fma(sum, factor, rounder)), bits(bias));
         };
         for (int64_t i = 0; i < count_ * kGroups; i += lanes()) {
             const F32 sum = get(sums_ + i);
@@ -166,8 +173,9 @@ private:
                 const F32 upper = sub(fma(sum, splat(0x1p-12F), rounder), rounder);
                 const F32 lower = fnma(upper, splat(4096), sum);
                 set(sums_ + i, add(lower, upper));
-                starts = paired_ ? bit_or(shl(start(upper), 16), keep_bits(start(lower), 0xFFFF))
-                                 : start(add(lower, upper));
+                starts = how_.paired
+                             ? bit_or(shl(start(upper), 16), keep_bits(start(lower), 0xFFFF))
+                             : start(add(lower, upper));
             }
             store32(reinterpret_cast<char*>(starts_ + i), starts, Whole{});
         }
@@ -181,15 +189,14 @@ private:
     float sums_[kMostBlocks * kGroups + lanes()];
     float scales_[kMostBlocks + lanes()];
     int64_t count_ = 0;
-    int offset_;
-    bool paired_;
+    Starts how_;
 };
 
 template <int kGroup>
-GG_KERNEL void round_strip(const PackedInput& arguments, int offset, bool paired) {
+GG_KERNEL void round_strip(const PackedInput& arguments, Starts how) {
     using Blocks = RoundedBlocks<kGroup>;
     const PackedInput input = arguments;  // a copy, which stores can't alias
-    Blocks blocks(offset, paired);
+    Blocks blocks(how);
     const int64_t count = input.k / 32;
     for (int64_t row = 0; row < input.m; row++) {
         auto* records = reinterpret_cast<RoundedGroup<kGroup>*>(input.prepared) + row;
@@ -208,9 +215,9 @@ GG_KERNEL void round_strip(const PackedInput& arguments, int offset, bool paired
 }
 
 // Formats that take x in the same form get the same function, which is how they come to share it.
-template <int kGroup, int kOffset, bool kPaired>
+template <int kGroup, int kOffset, bool kPaired, bool kBiased>
 void round_for(const PackedInput& input) {
-    round_strip<kGroup>(input, kOffset, kPaired);
+    round_strip<kGroup>(input, {kOffset, kPaired, kBiased});
 }
 
 }  // namespace

@@ -18,8 +18,7 @@ namespace gg {
 
 constexpr int64_t kPanelRows = 16;
 constexpr int64_t kPlainBlock = 32;
-// A range of the weight's rows wastes no work if it is a multiple of this.
-constexpr int64_t kPackedColumnStep = 64;
+constexpr int64_t kWidestTile = 64;
 
 // A strip of m rows of k adjacent values, and where their prepared form goes.
 struct PackedInput {
@@ -48,7 +47,7 @@ struct PackedProduct {
 constexpr int64_t kExpandedBytes = int64_t{64} * 1024;
 
 static constexpr int64_t packed_scratch_bytes(int64_t m) {
-    return m == 1 ? 0 : kExpandedBytes + (m + 1) * kPackedColumnStep * 4;
+    return m == 1 ? 0 : kExpandedBytes + (m + 1) * kWidestTile * 4;
 }
 
 // One way to multiply one type of weight. Rows are prepared in strips of one height, apart
@@ -60,6 +59,8 @@ struct PackedMethod {
     void (*multiply)(const PackedProduct&);
     // Whether a panel's products could miss the error bound. Null if none can.
     bool (*misses_bound)(const char* panel, int64_t bytes) = nullptr;
+    // A range of the weight's rows wastes no work if it is a multiple of this.
+    int64_t column_step = kWidestTile;
 };
 
 // `method` gives null for a type that the family doesn't take.

@@ -46,6 +46,7 @@ struct Tile {
     int64_t offset = 0;              // of the slice in its panels
     const char* expanded = nullptr;  // the slice, unless the kernel reads the panels
     int64_t steps = 0;
+    int64_t vectors = 0;  // from here to the end of y's rows
     const typename Method::Record* x = nullptr;
     const char* start = nullptr;
     int64_t start_stride = 0;
@@ -58,12 +59,12 @@ struct Tile {
     F32 load_start(int row, int vector) const {
         return Float32::load(start + row * start_stride + vector * kVectorBytes, Whole{});
     }
-    template <int kHeight>
-    void store(const F32 (&sums)[kHeight][Method::kVectors]) const {
+    template <int kHeight, int kWidth>
+    void store(const F32 (&sums)[kHeight][kWidth]) const {
         char* first = y;  // copies, which the stores can't alias
         const int64_t stride = y_stride;
         unrolled<kHeight>([&](int r) {
-            unrolled<Method::kVectors>([&](int v) {
+            unrolled<kWidth>([&](int v) {
                 Float32::store(first + r * stride + v * kVectorBytes, sums[r][v], Whole{});
             });
         });
@@ -118,6 +119,7 @@ GG_KERNEL void multiply_by_tiles(const PackedProduct& job, const Slicing<Method>
         Tile<Method> tile = {{job, first}};
         tile.expanded = weight.expand != nullptr ? job.scratch : nullptr;
         tile.fetch_step = fetch_step;
+        tile.vectors = divide_up(job.n - first, lanes());
         for (int64_t done = 0; done < steps; done += slice_steps, tile.offset += slice_bytes) {
             tile.steps = smaller(slice_steps, steps - done);
             if (weight.expand) weight.expand(tile.columns, tile.offset, tile.steps, job.scratch);

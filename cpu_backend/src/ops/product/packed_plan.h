@@ -28,10 +28,11 @@ inline int64_t rows_in_batch(int64_t rows, int64_t prepared_row_bytes, int64_t s
 }
 
 // Its widths are left to add.
-inline Workload packed_workload(int64_t rows, int64_t strip_rows, double nanoseconds) {
+inline Workload packed_workload(int64_t rows, int64_t strip_rows, int64_t column_step,
+                                double nanoseconds) {
     constexpr int64_t kLeastBandRows = 24;
     static_assert(Workload::kLeastColumns == kPanelRows);
-    return {rows, strip_rows, kLeastBandRows, rows, kPackedColumnStep, nanoseconds};
+    return {rows, strip_rows, kLeastBandRows, rows, column_step, nanoseconds};
 }
 
 // With rows enough, each thread prepares bands of its own and takes them through all the weights,
@@ -49,9 +50,9 @@ inline int64_t own_bands(const Workload& work, int64_t prepared_row_bytes, int t
 }
 
 // How many columns' sums pass through an epilogue at a time, so that they stay in the second cache.
-inline int64_t buffered_columns(int64_t rows) {
+inline int64_t buffered_columns(int64_t rows, int64_t step) {
     constexpr int64_t kValues = 32768;
-    return std::max<int64_t>(kValues / kPackedColumnStep / rows, 1) * kPackedColumnStep;
+    return std::max<int64_t>(kValues / step / rows, 1) * step;
 }
 
 }  // namespace gg::ops

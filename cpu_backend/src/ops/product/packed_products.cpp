@@ -44,7 +44,8 @@ public:
 
 private:
     Workload workload(int64_t rows) const {
-        Workload work = packed_workload(rows, x_.strip_rows(), x_.nanoseconds(rows));
+        Workload work =
+            packed_workload(rows, x_.strip_rows(), x_.column_step(), x_.nanoseconds(rows));
         for (int i = 0; i < count_; i++) work.add(results_[i].width());
         return work;
     }
@@ -55,7 +56,7 @@ private:
                   PackedRows::Held batch) const {
         const int64_t rows = partition.band_rows();
         const bool own = batch.capacity == 0;
-        const int64_t columns = buffered_ ? buffered_columns(rows) : INT64_MAX;
+        const int64_t columns = buffered_ ? buffered_columns(rows, x_.column_step()) : INT64_MAX;
         const int64_t sums_at = packed_scratch_bytes(rows);
         const int64_t own_at = sums_at + (buffered_ ? Epilogue::buffer_bytes(rows, columns) : 0);
         const int64_t buffer_at = own_at + (own ? rows * x_.row_bytes() : 0);

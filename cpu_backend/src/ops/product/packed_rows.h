@@ -27,6 +27,8 @@ public:
     int64_t row_bytes() const { return row_bytes_; }
     // Prepared rows are cut only at multiples of this.
     int64_t strip_rows() const { return strip_rows_; }
+    // The weights' rows are best cut at multiples of this.
+    int64_t column_step() const { return weights_[0].method.column_step; }
     // A rough time on one core for this many rows times all the weights.
     double nanoseconds(int64_t rows) const {
         return fetching_ + each_row_ * static_cast<double>(rows);

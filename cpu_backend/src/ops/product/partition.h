@@ -16,7 +16,7 @@ struct Workload {
     int64_t rows;
     int64_t row_step;               // bands begin at multiples of this
     int64_t least_rows, most_rows;  // of a band
-    int64_t column_step;            // the best for the kernels: kLeastColumns times a power of 2
+    int64_t column_step;            // the best for the kernels: a multiple of kLeastColumns
     double nanoseconds;             // a rough time on one core
     int products = 0;
     int64_t widths[kMostProducts] = {};
@@ -93,10 +93,11 @@ private:
         constexpr int64_t kRowsToFetch = 8;  // what each band pays for reading the weights again
         const int64_t fewest = bands_;
         const int64_t most = std::clamp(work_.rows / work_.least_rows, fewest, fewest + threads);
-        // Tiles of many rows are two panels wide.
+        // Many rows need tiles of two panels or more.
         const int64_t finest = Workload::kLeastColumns * (work_.rows < work_.least_rows ? 1 : 2);
         double best = 0;
-        for (int64_t step = work_.column_step; step >= finest; step /= 2) {
+        for (int64_t step = work_.column_step; step >= finest;
+             step = step / 2 / Workload::kLeastColumns * Workload::kLeastColumns) {
             const int64_t steps = Partition(work_, 1, step).steps_;
             for (int64_t bands = fewest; bands <= most; bands++) {
                 const auto time = static_cast<double>(divide_up(bands * steps, threads) * step) *

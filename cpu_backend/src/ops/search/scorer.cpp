@@ -18,7 +18,7 @@ public:
         queries_.add(table);
         const int64_t batch =
             rows_in_batch(queries.rows(), queries_.row_bytes(), queries_.strip_rows());
-        plan_tiles(std::min(wanted, batch), INT64_MAX);
+        plan_tiles(std::min(wanted, batch), INT64_MAX, queries_.column_step());
         scratch_bytes = product_bytes() + packed_scratch_bytes(most_queries);
         prepared_ = ScratchMemory(most_queries * queries_.row_bytes());
     }
@@ -63,12 +63,12 @@ float distance_of(float nearness) {
     return nearness >= 0 ? counted_down(nearness) : INFINITY;
 }
 
-void Scorer::plan_tiles(int64_t queries, int64_t most_rows) {
+void Scorer::plan_tiles(int64_t queries, int64_t most_rows, int64_t step) {
     constexpr int64_t kProducts = 32768;
     constexpr int64_t kLongestTile = 8192;
     most_queries = queries;
-    tile_rows = std::min(most_rows, std::clamp(kProducts / queries, 2 * kRowStep, kLongestTile));
-    if (tile_rows > kRowStep) tile_rows -= tile_rows % kRowStep;
+    tile_rows = std::min(most_rows, std::clamp(kProducts / queries, 2 * step, kLongestTile));
+    if (tile_rows > step) tile_rows -= tile_rows % step;
     // The extra line keeps the queries' rows out of each other's sets of the cache.
     product_stride_ = round_up(tile_rows * int64_t{sizeof(float)}, kCacheLine) + kCacheLine;
 }

@@ -39,7 +39,7 @@ float distance_of(float nearness);
 
 class Scorer {
 public:
-    // Tiles of neighbours begin at multiples of this, unless they are shorter.
+    // Tiles of neighbours are whole multiples of this, where a table has no better step.
     static constexpr int64_t kRowStep = 64;
 
     Scorer() = default;
@@ -60,7 +60,7 @@ public:
 
 protected:
     // Sizes the tiles so that the products of this many queries stay in the cache.
-    void plan_tiles(int64_t queries, int64_t most_rows);
+    void plan_tiles(int64_t queries, int64_t most_rows, int64_t step = kRowStep);
     int64_t product_bytes() const { return most_queries * product_stride_; }
     static void offer_products(const Tile& tile, const float* products, Shortlist& list);
 

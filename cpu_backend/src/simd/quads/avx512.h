@@ -6,9 +6,6 @@
 namespace gg {
 namespace {
 
-constexpr int kByteTileRows = 6;
-constexpr int kByteTileVectors = 2;
-
 inline U32 even_indices() {
     return _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
 }
@@ -25,6 +22,9 @@ inline U32 look_up_bytes(const char* table, U32 index) {
 }
 
 #ifdef __AVX512VNNI__
+// Seven loads for twelve products. With the eight of 6 by 2, Ice Lake loses a tenth.
+constexpr int kByteTileRows = 4;
+constexpr int kByteTileVectors = 3;
 constexpr bool kPairedSums = false;
 constexpr int kFullCodeBias = 128;
 
@@ -36,6 +36,8 @@ inline U32 dot_full(U32 sums, U32 codes, U32 x) {
 inline U32 dot_small(U32 sums, U32 codes, U32 x) { return dot_full(sums, codes, x); }
 inline U32 small_total(U32 sums) { return sums; }
 #else
+constexpr int kByteTileRows = 6;
+constexpr int kByteTileVectors = 2;
 constexpr bool kPairedSums = true;
 constexpr int kFullCodeBias = 0;
 
