@@ -81,6 +81,10 @@ class OtherBuild:
             return self.cpu
         if isinstance(value, gg.Quantized):
             return self._package.Quantized(value.data, value.format)
+        if isinstance(value, gg.cpu.Packed):
+            return self.cpu.pack(self._counterpart(value.unpack()), compute=value.compute)
+        if isinstance(value, list):
+            return [self._counterpart(each) for each in value]
         return (
             getattr(self.cpu, self._functions[id(value)]) if id(value) in self._functions else value
         )

@@ -163,6 +163,13 @@ def _int8_target(kind: str, rows: int) -> Target:
     return Target(1.4 if kind[1] in "58" and not has_dot_product else 2, "ggml")
 
 
+def _limit_targets(kind: str, rows: int) -> list[Target]:
+    if rows == 1 and kind in ("Q4_0", "Q4_K", "Q6_K", "Q8_0"):
+        return [Target(0.9, "read")]
+    has_vnni = {"avx_vnni", "avx512_vnni"} & set(gg.cpu.features())
+    return [Target(0.7, "peak")] if rows == 512 and kind in _BLOCKS_OF_32 and has_vnni else []
+
+
 def rows() -> Iterator[Row]:
     def row(
         name: str, count: int, shape: Shape, build: Callable[..., list[Entry]], *targets: Target
@@ -173,7 +180,8 @@ def rows() -> Iterator[Row]:
     cases = (*_SMALL_MODEL, *product(_BLOCKS_OF_32 + _BLOCKS_OF_256, [_SQUARE]))
     for count, (kind, shape) in product((512, 32, 8, 1), cases):
         build = partial(_int8, kind)
-        yield row(f"packed-int8/{kind}", count, shape, build, _int8_target(kind, count))
+        targets = _int8_target(kind, count), *_limit_targets(kind, count)
+        yield row(f"packed-int8/{kind}", count, shape, build, *targets)
     shapes = (_QUERY, _UP, _DOWN, _SQUARE)
     for count, shape in product((512, 8), shapes):
         yield row("packed-bf16/bf16", count, shape, _bf16, Target(1, "torch"))

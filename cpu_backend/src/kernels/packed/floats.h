@@ -52,7 +52,7 @@ struct FloatTiles {
 
     static int64_t slice_steps(int64_t, int64_t) { return kSliceSteps; }
 
-    template <int kHeight>
+    template <int kHeight, int kLines>
     GG_KERNEL static void multiply(const Tile<FloatTiles>& tile) {
         F32 sums[kHeight][kVectors];
         unrolled<kHeight>([&](int r) {
@@ -71,12 +71,12 @@ struct FloatTiles {
         const Record* end = tile.x + tile.steps * kHeight;
         for (const Record* x = tile.x; x != end; x += kHeight) {
             fetch = tile.columns.wrapped(fetch);
+            if (kLines == 1) tile.template fetch_line<kLines>(fetch);
             int64_t x_ahead = tile.x_ahead;
 #pragma GCC unroll 1
             for (int64_t first = 0; first < kStepWords; first += kRun, at += Source::kRunBytes) {
                 unrolled<kRun>([&](int i) {
-                    tile.columns.prefetch_line(fetch);
-                    fetch += tile.fetch_step;
+                    if (kLines > 1) tile.template fetch_line<kLines>(fetch);
                     prefetch(x->bytes, x_ahead);
                     x_ahead += int64_t{4} * kHeight;
                     U32 words[kVectors];

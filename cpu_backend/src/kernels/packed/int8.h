@@ -53,19 +53,6 @@ struct Int8Tiles {
         return fma(scaled, splat(x.scale), y);
     }
 
-    template <int kHeight>
-    static void multiply(const Tile<Int8Tiles>& tile) {
-        if constexpr (kHeight == kRows && kHasF16) {
-            if constexpr (kVectors == 3) {
-                if (tile.vectors == 1) return multiply<kHeight, 1, 1>(tile);
-                if (tile.vectors == 2) return multiply<kHeight, 1, 2>(tile);
-            }
-            if (tile.fetch_step * kFetches <= kCacheLine) return multiply<kHeight, 1>(tile);
-        }
-        multiply<kHeight, kFetches>(tile);
-    }
-
-    // It asks for kLines lines of each panel in a step. Among many strips, one is enough.
     template <int kHeight, int kLines, int kWidth = kVectors>
     GG_KERNEL static void multiply(const Tile<Int8Tiles>& tile) {
         F32 y[kHeight][kWidth];
@@ -87,11 +74,7 @@ struct Int8Tiles {
             });
 #pragma GCC unroll 8
             for (int quad = 0; quad < kQuads; quad++) {
-                if (quad < kLines) {
-                    kLines == 1 ? tile.columns.prefetch_far_line(fetch)
-                                : tile.columns.prefetch_line(fetch);
-                    fetch += tile.fetch_step * (kFetches / kLines);
-                }
+                if (quad < kLines) tile.template fetch_line<kLines>(fetch);
                 if (quad * kCacheLine < kHeight * int64_t{sizeof(Record)}) {
                     prefetch(x->codes, tile.x_ahead + quad * kCacheLine);
                 }

@@ -65,14 +65,10 @@ public:
         const int64_t lead = larger(least, kPanels == 1 ? kAhead : kAhead / 4);
         return wrapped(offset + (kPanels == 1 ? lead : smaller(lead, panel_bytes_)));
     }
-    void prefetch_line(int64_t offset) const {
-        with_prefetch(far_prefetch_, [&](auto fetch) {
+    void prefetch_line(int64_t offset, bool far_off = false) const {
+        with_prefetch(far_off || far_prefetch_, [&](auto fetch) {
             unrolled<kPanels>([&](int p) { fetch(panels_[p], offset); });
         });
-    }
-    // For a line that isn't needed soon. It spares a tight loop the choice above.
-    void prefetch_far_line(int64_t offset) const {
-        unrolled<kPanels>([&](int p) { prefetch_far(panels_[p], offset); });
     }
     // Share `part` of kParts of the lines of kBytes, for unrolled loops.
     template <int64_t kBytes, int64_t kParts>

@@ -8,9 +8,10 @@
 // A Method describes that kernel:
 //   kRows, kVectors   the largest tile
 //   kStep, Record     the values of a step, and what is prepared of them
-//   kFetches          how many lines of each panel it asks for in a step
+//   kFetches          the most lines of each panel that it asks for in a step
 //   slice_steps       the steps of a slice, given those of a row and of a block
-//   multiply<rows>    the kernel, on a Tile
+//   multiply          the kernel on a Tile, for a number of rows and of those lines. Where kVectors
+//                     is 3, also for fewer vectors
 #pragma once
 
 #include "kernels/packed/panels.h"
@@ -69,6 +70,12 @@ struct Tile {
             });
         });
     }
+    // One of a step's kLines requests. A lone one is far ahead, which spares the loop a branch.
+    template <int kLines>
+    void fetch_line(int64_t& at) const {
+        columns.prefetch_line(at, kLines == 1);
+        at += fetch_step * (Method::kFetches / kLines);
+    }
     void prefetch_y(int row) const {
         unrolled<Method::kVectors * kVectorBytes / kCacheLine + 1>(
             [&](int line) { prefetch(y, row * y_stride + line * kCacheLine); });
@@ -77,13 +84,19 @@ struct Tile {
 
 template <class Method, int kRows = Method::kRows>
 void multiply_tile(const Tile<Method>& tile, int64_t rows) {
-    if constexpr (kRows == 1) {
-        Method::template multiply<1>(tile);
-    } else if (rows == kRows) {
-        Method::template multiply<kRows>(tile);
-    } else {
-        multiply_tile<Method, kRows - 1>(tile, rows);
+    if constexpr (kRows > 1) {
+        if (rows < kRows) return multiply_tile<Method, kRows - 1>(tile, rows);
     }
+    if constexpr (kRows == Method::kRows && kHasF16) {
+        if constexpr (Method::kVectors == 3) {
+            if (tile.vectors == 1) return Method::template multiply<kRows, 1, 1>(tile);
+            if (tile.vectors == 2) return Method::template multiply<kRows, 1, 2>(tile);
+        }
+        // Many strips share the requests so thinly that one in a step is enough.
+        if (tile.fetch_step * Method::kFetches <= kCacheLine)
+            return Method::template multiply<kRows, 1>(tile);
+    }
+    Method::template multiply<kRows, Method::kFetches>(tile);
 }
 
 // What the loops need of the weight's type.

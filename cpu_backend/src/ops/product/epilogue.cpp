@@ -2,6 +2,7 @@
 
 #include "kernels/arithmetic/table.h"
 #include "kernels/elementwise/table.h"
+#include "kernels/pairwise/table.h"
 
 namespace gg::ops {
 
@@ -34,12 +35,17 @@ void Epilogue::finish(Range rows, Range columns, char* sums, char* other) const 
         }
         sums = to;
     };
-    if (product_.activation != kActivations) {
-        step(kernels.elementwise.activation[product_.activation][GG_TYPE_F32], nullptr, stride,
-             sums);
-    }
-    if (product_.up.present()) {
-        step(kernels.arithmetic.with_array[kMul][GG_TYPE_F32], other, stride, sums);
+    const Activation activation = product_.activation;
+    if (product_.up.present() && (activation == kSilu || activation == kGelu)) {
+        left--;
+        step(kernels.pairwise.gated[activation == kSilu ? kSwiglu : kGeglu][GG_TYPE_F32], other, stride, sums);
+    } else {
+        if (activation != kActivations) {
+            step(kernels.elementwise.activation[activation][GG_TYPE_F32], nullptr, stride, sums);
+        }
+        if (product_.up.present()) {
+            step(kernels.arithmetic.with_array[kMul][GG_TYPE_F32], other, stride, sums);
+        }
     }
     if (residual_) {
         const bool in_place = residual_->view().type == GG_TYPE_F32 && residual_->is_matrix();
