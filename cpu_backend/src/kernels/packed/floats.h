@@ -50,7 +50,7 @@ struct FloatTiles {
     static constexpr int kFetches = kStepWords;
     static_assert(kSliceSteps * kStepWords * kVectors * kVectorBytes <= kExpandedBytes);
 
-    static int64_t slice_steps(int64_t, int64_t) { return kSliceSteps; }
+    static int64_t slice_steps(int64_t, int64_t, int64_t) { return kSliceSteps; }
 
     template <int kHeight, int kLines>
     GG_KERNEL static void multiply(const Tile<FloatTiles>& tile) {

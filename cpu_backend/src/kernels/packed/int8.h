@@ -34,8 +34,10 @@ struct Int8Tiles {
     static constexpr int64_t kSliceSteps = (kVectors == 3 ? 576 : 768) / kStep;
     static_assert(kSliceSteps * kStepBytes <= kExpandedBytes);
 
-    static int64_t slice_steps(int64_t steps, int64_t block_steps) {
-        const int64_t most = kSliceSteps / block_steps * block_steps;
+    static int64_t slice_steps(int64_t steps, int64_t block_steps, int64_t rows) {
+        // With few rows, a wide slice must leave the first cache room for the weights on their way.
+        const int64_t most =
+            kSliceSteps / (kVectors == 3 && rows < 64 ? 2 : 1) / block_steps * block_steps;
         return round_up(divide_up(steps, divide_up(steps, most)), block_steps);
     }
 

@@ -9,7 +9,7 @@
 //   kRows, kVectors   the largest tile
 //   kStep, Record     the values of a step, and what is prepared of them
 //   kFetches          the most lines of each panel that it asks for in a step
-//   slice_steps       the steps of a slice, given those of a row and of a block
+//   slice_steps       the steps of a slice, given those of a row and of a block, and x's rows
 //   multiply          the kernel on a Tile, for a number of rows and of those lines. Where kVectors
 //                     is 3, also for fewer vectors
 #pragma once
@@ -116,7 +116,7 @@ GG_KERNEL void multiply_by_tiles(const PackedProduct& job, const Slicing<Method>
     char* bias = job.scratch + kExpandedBytes;
     char* sums = bias + kRowBytes;
     const int64_t steps = steps_in<Method>(job.k);
-    const int64_t slice_steps = Method::slice_steps(steps, weight.block_steps);
+    const int64_t slice_steps = Method::slice_steps(steps, weight.block_steps, job.m);
     const int64_t slice_bytes = slice_steps / weight.block_steps * weight.block_bytes;
     const int64_t fetches_in_block =
         divide_up(job.m, job.strip_rows) * weight.block_steps * Method::kFetches;

@@ -38,7 +38,8 @@ void Epilogue::finish(Range rows, Range columns, char* sums, char* other) const 
     const Activation activation = product_.activation;
     if (product_.up.present() && (activation == kSilu || activation == kGelu)) {
         left--;
-        step(kernels.pairwise.gated[activation == kSilu ? kSwiglu : kGeglu][GG_TYPE_F32], other, stride, sums);
+        step(kernels.pairwise.gated[activation == kSilu ? kSwiglu : kGeglu][GG_TYPE_F32], other,
+             stride, sums);
     } else {
         if (activation != kActivations) {
             step(kernels.elementwise.activation[activation][GG_TYPE_F32], nullptr, stride, sums);
