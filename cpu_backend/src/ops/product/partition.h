@@ -88,7 +88,8 @@ private:
         return divide_up(divide_up(work_.rows, work_.row_step), bands) * work_.row_step;
     }
 
-    // Takes the cut whose busiest thread is done first. A finer one must be clearly better.
+    // Takes the cut whose busiest thread is done first. A finer one must be clearly better, unless
+    // it puts idle threads to work.
     void balance(int threads) {
         constexpr int64_t kRowsToFetch = 8;  // what each band pays for reading the weights again
         const int64_t fewest = bands_;
@@ -102,7 +103,8 @@ private:
             for (int64_t bands = fewest; bands <= most; bands++) {
                 const auto time = static_cast<double>(divide_up(bands * steps, threads) * step) *
                                   static_cast<double>(rows_in_band(bands) + kRowsToFetch);
-                if (best > 0 && time > 0.96 * best) continue;
+                const bool feeds_more = bands == bands_ && bands_ * steps_ < threads;
+                if (best > 0 && time > (feeds_more ? 1 : 0.96) * best) continue;
                 best = time;
                 bands_ = bands;
                 step_ = step;
