@@ -41,7 +41,14 @@ def put(folder, *names):
 @pytest.mark.parametrize(
     "other",
     [
-        *("notes.txt", ".env", ".git/HEAD", "llama/config.json", "model.gguf", "model.safetensors"),
+        *(
+            "notes.txt",
+            ".env",
+            ".git/HEAD",
+            "llama/config.json",
+            "model.gguf",
+            "config.safetensors",
+        ),
         *("tuned-00001-of-00002.safetensors", "model.fp16-00001-of-00002.safetensors"),
         *("pytorch_model.bin.index.json", "model-00001-of-00003.safetensors/inside"),
     ],
@@ -99,6 +106,12 @@ def test_an_earlier_results_shards_and_index_go(tmp_path, src, out, is_sharded):
     assert sorted(os.listdir(out)) == sorted(os.listdir(src))
 
 
+def test_so_does_its_only_shard(src, out):
+    put(out, "config.json", "model.safetensors")
+    convert(src, out, "fp16", overwrite=True)
+    assert sorted(os.listdir(out)) == sorted(os.listdir(src))
+
+
 def test_a_file_that_arrives_during_the_work_is_spared(monkeypatch, src, out):
     monkeypatch.setattr(os, "fsync", lambda descriptor: put(out, "notes.txt"))
     with pytest.raises(FileExistsError, match=r"notes\.txt"):
@@ -149,6 +162,19 @@ def test_of_two_that_finish_at_once_one_gives_way(monkeypatch, tmp_path, out, ki
     assert errors.pop(winner) is None
     assert [type(error) for error in errors.values()] == [FileExistsError]
     assert os.listdir(out) == [dst.name]
+
+
+def test_only_an_attempt_that_may_be_dead_gets_a_warning(monkeypatch, out):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    path = out / "m.gguf"
+    with new_results(Destination([path], True), 0, pytest.fail) as (running,):
+        running.touch()
+        gg.checkpoint.save(path, {})
+        monkeypatch.setattr("fcntl.flock", no_locks)
+        with pytest.warns(UserWarning, match="is another attempt's"):
+            gg.checkpoint.save(path, {}, overwrite=True)
 
 
 def parts(count, text):

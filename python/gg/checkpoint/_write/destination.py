@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gg.checkpoint._common.messages import StrPath, printable, quoted, some_of
-from gg.checkpoint._read.folders import WEIGHT_SUFFIXES, checkpoint_name, indexes, shards
+from gg.checkpoint._read.folders import WEIGHT_SUFFIXES, checkpoint_name, indexes, visible
 from gg.checkpoint._read.shards import NUMBERED_NAME, other_parts, unsplit_name
 
 _FOREIGN_SUFFIXES = (WEIGHT_SUFFIXES | {".npy", ".pkl", ".zip", ".json"}) - {
@@ -66,13 +66,11 @@ class Destination(NamedTuple):
             raise _not_a_result(path, "it is a file, and the result is a folder. Name another")
         inside = path / os.path.basename(os.path.abspath(self.root or "model"))
         advice = f"To convert into it, name {printable(inside)}"
-        checkpoints = {(place.parent, checkpoint_name(place.name)) for place in places}
+        checkpoints = set(filter(None, map(_checkpoint_of, places)))
         lost = [
             place.as_posix() + "/" * _is_real_folder(path / place)
             for place in bystanders(path, places)
-            if _is_real_folder(path / place)
-            or not (shards([place.name]) or indexes([place.name]))
-            or (place.parent, checkpoint_name(place.name)) not in checkpoints
+            if _is_real_folder(path / place) or _checkpoint_of(place) not in checkpoints
         ]
         if lost:
             raise _not_a_result(path, f"it holds {some_of(lost, shown=8)}. {advice}")
@@ -184,6 +182,13 @@ def bystanders(destination: Path, written: Iterable[Path]) -> list[Path]:
             elif is_folder:
                 pending.append(place)
     return sorted(lost)
+
+
+def _checkpoint_of(place: Path) -> Path | None:
+    """What a checkpoint's index and shards have in common, or its file if it has only one."""
+    if indexes([place.name]) or visible([place.name], ".safetensors"):
+        return place.parent / checkpoint_name(place.name)
+    return None
 
 
 def _is_working_folder(path: Path) -> bool:

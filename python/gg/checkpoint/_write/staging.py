@@ -160,7 +160,7 @@ def _clear_dead_attempts(destination: Path, warn: Callable[[str], None]) -> None
             elif locked:
                 # One killed before it wrote anything is empty. Others are another destination's.
                 _remove_if_empty(stage)
-            elif is_ours:
+            elif is_ours and locked is None:
                 warn(f"{printable(stage)} is another attempt's. If that has ended, delete it")
 
 
@@ -173,16 +173,23 @@ def _remove_if_empty(stage: Path) -> None:
 
 
 @contextmanager
-def _try_lock(stage: Path, *, wait: bool = False) -> Iterator[bool]:
-    """Lock a folder of this user's. Where locks don't work, no attempt is ever taken for dead."""
-    locked = False
+def _try_lock(stage: Path, *, wait: bool = False) -> Iterator[bool | None]:
+    """Lock a folder of this user's. False means that a running attempt holds it.
+
+    None means that there is no telling, as where locks don't work. It is then not taken for dead.
+    """
+    locked = None
     with ExitStack() as cleanup:
         if sys.platform != "win32":
             import fcntl
 
-            with suppress(OSError):
+            try:
                 descriptor = os.open(stage, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
                 cleanup.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                locked = os.fstat(descriptor).st_uid == os.geteuid()
+                locked = os.fstat(descriptor).st_uid == os.geteuid() or None
+            except (BlockingIOError, FileNotFoundError):
+                locked = False
+            except OSError:
+                pass
         yield locked
