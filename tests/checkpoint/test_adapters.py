@@ -147,10 +147,36 @@ def test_a_tied_model_in_shards_gets_an_output_of_its_own(tmp_path):
     assert read_json(new / INDEX)["weight_map"]["lm_head.weight"] == "1.safetensors"
     assert read_json(new / "config.json")["tie_word_embeddings"] is False
 
-    with pytest.raises(ValueError, match="may also use as its output"):
+    with pytest.raises(ValueError, match="both the embedding and the output"):
         gg.checkpoint.convert(
             base / "1.safetensors", tmp_path / "a", "F32", adapter=tmp_path / "lora"
         )
+
+
+@pytest.mark.parametrize(
+    ("model_class", "stored", "is_merged"),
+    [
+        ("ModernBertModel", "embeddings.tok_embeddings", True),
+        ("ModernBertForMaskedLM", "embeddings.tok_embeddings", False),
+        ("NewForCausalLM", "model.words", False),
+        ("LlamaForCausalLM", "lm_head", False),
+    ],
+)
+def test_a_tensor_that_may_be_both_ends_is_never_changed_for_one(
+    tmp_path, model_class, stored, is_merged
+):
+    base = save(
+        tmp_path / "base" / "model.safetensors", {f"{stored}.weight": normal(262, 32)}
+    ).parent
+    save_json(base / "config.json", {"architectures": [model_class], "vocab_size": 262})
+    whole = {f"{stored}.weight": normal(262, 32, seed=1)}
+    adapter = save_adapter(tmp_path / "lora", whole, modules_to_save=[stored], target_modules=[])
+    if is_merged:
+        gg.checkpoint.convert(base, tmp_path / "new", "F32", adapter=adapter)
+        np.testing.assert_equal(load(tmp_path / "new"), whole)
+    else:
+        with pytest.raises(ValueError, match="both the embedding and the output"):
+            gg.checkpoint.convert(base, tmp_path / "new", "F32", adapter=adapter)
 
 
 def test_an_adapter_brings_its_tokens_and_its_chat_template(base, tmp_path):

@@ -118,6 +118,7 @@ def test_a_folder_without_a_dtype_keeps_its_matrices_type(tmp_path):
         ({"metadata": {"own.small": "a"}}, "'own.small' is 1, so it can't be 'a'"),
         ({"metadata": {"general.file_type": 15}}, "can't be 15"),
         ({"metadata": {"general.alignment": 24}}, "power of two"),
+        ({"metadata": {"general.name": "DolPhi3"}}, "take the model for a Phi-3"),
         ({"metadata": {"split.count": 2}}, "follows from --split-size"),
         ({}, r"dtype \(--dtype\) is missing, and only with metadata"),
         ({"metadata": {}, "types": {"*": "F16"}}, "and types needs it"),

@@ -7,7 +7,8 @@ import shutil
 import llama_folders as folders
 import model_bytes as mb
 import pytest
-from model_makers import peak_mib_of_gg, save_json
+from model_makers import normal, peak_mib_of_gg, save_json
+from test_adapters import save_adapter
 
 import gg.checkpoint
 from processes import linux_only
@@ -57,6 +58,18 @@ def test_a_model_of_8_gb_with_tensors_of_2_gb(scratch):
     print(f"peak: {peak:.0f} MiB")
     assert peak < 256
     assert gg.checkpoint.open(scratch / "m.gguf")["output.weight"].shape == (128_256, 4096)
+
+
+def test_a_dora_on_tensors_of_512_mib(scratch):
+    shapes = {"x.weight": ("BF16", (2**16, 2**12))}
+    save_zeros(scratch / "model" / "m.safetensors", shapes)
+    factors = {"x.lora_A.weight": normal(64, 2**12), "x.lora_B.weight": normal(2**16, 64)}
+    factors["x.lora_magnitude_vector"] = normal(2**16)
+    adapter = save_adapter(scratch / "lora", factors, r=64, use_dora=True)
+    arguments = scratch / "model" / "m.safetensors", scratch / "m.gguf", "--adapter", adapter
+    peak = peak_mib_of_gg("convert", *arguments, "--dtype", "Q8_0")
+    print(f"peak: {peak:.0f} MiB")
+    assert peak < 256
 
 
 def experts(*shape):

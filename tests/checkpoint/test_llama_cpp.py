@@ -10,7 +10,7 @@ import llama_folders as folders
 import numpy as np
 import pytest
 from llama_folders import edit_json, gguf_types, read_gguf
-from model_makers import normal, run_gg, save_gguf
+from model_makers import run_gg
 from scipy.special import log_softmax
 from test_real_model_files import download
 
@@ -132,37 +132,6 @@ def llama_quantize(source, dtype, *options):
     return result
 
 
-@pytest.mark.parametrize("mix", ["Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M"])
-@pytest.mark.parametrize(
-    ("architecture", "layers", "experts"),
-    [
-        *(("llama", 19, 0), ("llama", 17, 8), ("llama", 17, 4), ("falcon", 32, 0)),
-        *((name, 80, 0) for name in ("llama", "qwen2", "deci", "olmo", "qwen3")),
-    ],
-)
-def test_the_types_are_llama_quantizes(tmp_path, mix, architecture, layers, experts):
-    writer_calls = {"block_count": layers, "context_length": 32, "embedding_length": 256}
-    writer_calls |= {"feed_forward_length": 256, "head_count": 8, "head_count_kv": 2}
-    writer_calls |= {"layer_norm_rms_eps": 1e-5, "layer_norm_eps": 1e-5}
-    writer_calls |= {"expert_count": experts, "expert_used_count": min(experts, 2)}
-
-    def describe(writer):
-        writer.arch = architecture
-        writer.kv_data[0].clear()
-        writer.add_architecture()
-        for name, value in writer_calls.items():
-            getattr(writer, f"add_{name}")(value)
-
-    names = ["attn_qkv" if architecture == "falcon" else "attn_v", "attn_k", "attn_output"]
-    names += ["ffn_down_exps", "ffn_down_shexp", "ffn_gate_inp"] if experts else ["ffn_down"]
-    tensors = {f"blk.{i}.{name}.weight": normal(2, 256) for name in names for i in range(layers)}
-    tensors |= {"token_embd.weight": normal(2, 256), "blk.0.ffn_up.weight": normal(2, 96)}
-    tensors |= {"output.weight": normal(2, 256)} if layers % 2 else {}
-    source = save_gguf(tmp_path / "f32.gguf", tensors, describe)
-    gg.checkpoint.convert(source, tmp_path / "ours.gguf", mix)
-    assert gguf_types(tmp_path / "ours.gguf") == gguf_types(llama_quantize(source, mix))
-
-
 def divergence(reference, other):
     """The mean KL divergence of logits from log-probabilities."""
     return float(np.mean(np.sum(np.exp(reference) * (reference - log_softmax(other, -1)), -1)))
@@ -193,7 +162,9 @@ def test_a_matrix_from_llama_imatrix_lowers_the_divergence(tmp_path, format):
     assert report["warnings"] == []
     assert results[1] < 0.8 * results[0]
     theirs = read_gguf(llama_quantize(source, "Q4_K_M", "--imatrix", matrix))[0]
-    assert read_gguf(ours)[0] | {"quantize.imatrix.file": ("STRING", str(matrix))} == theirs
+    paths = {"quantize.imatrix.file": matrix, "quantize.imatrix.dataset": tmp_path / "text"}
+    assert {key: theirs[key][1] for key in paths} == {key: str(p) for key, p in paths.items()}
+    assert read_gguf(ours)[0] == theirs | {key: ("STRING", p.name) for key, p in paths.items()}
 
 
 def passages(count=12):

@@ -57,7 +57,7 @@ def test_the_types_are_llama_quantizes(
             getattr(writer, f"add_{name}")(value)
 
     parts = ["attn_qkv" if architecture == "falcon" else "attn_v"]
-    if layers < 80:  # or the values' type is all that depends on being a 70B model
+    if layers < 80:  # being a 70B model changes only the values' type
         parts += ["attn_k", "attn_q", "attn_output", "ffn_up"]
         parts += ["ffn_down_exps", "ffn_down_shexp", "ffn_gate_inp"] if experts else ["ffn_down"]
     names = [f"blk.{layer}.{part}.weight" for part in parts for layer in range(layers)]

@@ -9,6 +9,7 @@ from gg.checkpoint._common.messages import FormatError, quoted
 from gg.checkpoint._convert.request import Spelled
 from gg.checkpoint._formats import gguf_keys
 from gg.checkpoint._formats.gguf_values import Float64, TypedInt, TypedList, ValueType
+from gg.checkpoint._models.card import TELLING_NAMES
 
 
 def edited(
@@ -33,7 +34,24 @@ def edited(
         else:
             _check_form(key, value, old)
             result[key] = gguf_keys.typed_value(key, value, architecture)
+    _check_name(metadata, result, warnings)
     return result
+
+
+def _check_name(old: Mapping[str, Any], new: Mapping[str, Any], warnings: list[str]) -> None:
+    """llama.cpp takes some words in a model's name for a kind of tokenizer."""
+    before, after = (TELLING_NAMES.search(str(each.get("general.name"))) for each in (old, new))
+    architecture = str(new.get(gguf_keys.ARCHITECTURE))
+    if after and not before and not TELLING_NAMES.search(architecture):
+        raise FormatError(
+            f"general.name can't be {quoted(after.string)}: llama.cpp would take the model for a "
+            "Phi-3 or a ModernBERT, and split text otherwise or fail to load it. Choose another"
+        )
+    if before and not after:
+        warnings.append(
+            f"llama.cpp splits text in a special way for the old name, {quoted(before.string)}, "
+            "and won't for the new one"
+        )
 
 
 def _read(key: str, text: str, old: object, needed: ValueType | None) -> Any:

@@ -1,7 +1,6 @@
 """The plan for a result in safetensors: one file, or a model folder."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from gg.checkpoint._convert import config_file
 from gg.checkpoint._convert.doubts import tensor_warnings
 from gg.checkpoint._convert.plan import Plan, TensorFilePlan, TensorMove, only_an_adapter, retyped
 from gg.checkpoint._convert.request import Request
-from gg.checkpoint._formats import json_text, safetensors
+from gg.checkpoint._formats import detect, json_text, safetensors
 from gg.checkpoint._read.folders import PEFT
 from gg.checkpoint._read.inventory import Contents
 from gg.checkpoint._read.shards import Weights, read_weights
@@ -71,11 +70,12 @@ class SafetensorsPlan(Plan):
         """Take its side files, and leave out the adapter itself, which would be applied again."""
         self._check_is_only_adapter()
         replaced = adapter.side_files()
-        own = Path(os.path.relpath(adapter.folder.resolve(), self.root.resolve()))
+        folder, root = adapter.folder.resolve(), self.root.resolve()
+        own = folder.relative_to(root) if folder.is_relative_to(root) else None
 
         def is_adapters(place: Path) -> bool:
             is_beside = place.name.lower().startswith((f"{PEFT}.", ADAPTER_CONFIG))
-            return place.is_relative_to(own) and (is_beside or own != Path())
+            return own is not None and place.is_relative_to(own) and (is_beside or own != Path())
 
         kept = [w for w in checkpoints if not is_adapters(w.path.relative_to(self.root))]
         if not any(weights.path.parent == self.root for weights in kept):
@@ -83,12 +83,20 @@ class SafetensorsPlan(Plan):
                 raise only_an_adapter(self.root)
             advice = "Convert the subfolder of the part that the adapter was trained on"
             raise bad_file(self.root, f"its weights lie in subfolders. {advice}")
-        for place in list(self.copied):
-            if is_adapters(place) or place.parts[0].lower() in replaced:
-                del self.copied[place]
+        brought = {}
         for path in filter(None, replaced.values()):
             files = sorted(path.glob("*.jinja")) if path.is_dir() else [path]
-            self.copied |= {file.relative_to(adapter.folder): file for file in files}
+            brought |= {file.relative_to(adapter.folder): file for file in files}
+        for path in brought.values():
+            if pointer := detect.pointer_at(path):
+                raise bad_file(path, f"it is {pointer}")
+        outdated = {place for place in self.copied if place.parts[0].lower() in replaced}
+        self.left_out += sorted(outdated - brought.keys())
+        self.copied = {
+            place: path
+            for place, path in self.copied.items()
+            if not is_adapters(place) and place not in outdated
+        } | brought
         return kept
 
     def _forget_quantization(self) -> None:

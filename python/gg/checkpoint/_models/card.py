@@ -6,7 +6,7 @@ from pathlib import Path
 from gg.checkpoint._models.folder import ModelFolder
 
 # llama.cpp tokenises otherwise, or fails to load, if general.name holds one of these.
-_TELLING_NAMES = re.compile(r"(phi)-?(?=3)|(modern)-(?=bert)", re.IGNORECASE)
+TELLING_NAMES = re.compile(r"(phi)-?(?=3)|(modern)-(?=bert)", re.IGNORECASE)
 _LICENCE_KEYS = {
     "license": "general.license",
     "license_name": "general.license.name",
@@ -17,7 +17,7 @@ _MOST_CARD_CHARACTERS = 2**21
 
 
 def metadata(folder: ModelFolder) -> dict[str, str]:
-    name = _TELLING_NAMES.sub(lambda match: f"{match[1] or match[2]}_", _name_of(folder.path))
+    name = TELLING_NAMES.sub(lambda match: f"{match[1] or match[2]}_", _name_of(folder.path))
     entries = {"general.name": name}
     path = folder.find("readme.md")
     if path is not None and path.is_file():

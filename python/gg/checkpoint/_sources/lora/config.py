@@ -78,6 +78,19 @@ class LoraConfig:
                 "base weights. Save it with PEFT's path_initial_model_for_weight_conversion, or "
                 "merge it with merge_and_unload"
             )
+        # An adapter may list every one of thousands of modules, as EVA's do.
+        self._choices = {
+            field: choice if isinstance(choice, str) else frozenset(map(str, choice or ()))
+            for field in ("target_modules", "exclude_modules")
+            for choice in [self._values[field]]
+        }
+        self._patterns = {
+            field: [
+                (_compiled(rf"(.*\.)?({pattern})$", field), value)
+                for pattern, value in (self._values[field] or {}).items()
+            ]
+            for field in ("rank_pattern", "alpha_pattern")
+        }
         self.is_dora: bool = self._values["use_dora"]
         self.has_biases: bool = self._values["lora_bias"]
         self.fan_in_fan_out: bool = self._values["fan_in_fan_out"]
@@ -97,14 +110,14 @@ class LoraConfig:
 
     def why_not_targeted(self, module: str) -> str | None:
         """The field that keeps PEFT from adapting a module, if one does."""
-        targets, excluded = self._values["target_modules"], self._values["exclude_modules"]
-        if excluded and _selects(excluded, module, "exclude_modules"):
+        targets = self._choices["target_modules"]
+        if self._selects("exclude_modules", module):
             return "exclude_modules"
         if self.is_saved_whole(module):
             return "modules_to_save"
-        if targets in (None, "all-linear"):  # PEFT writes out what these came to
+        if not self._names_its_targets():
             return None
-        if not _selects(targets, module, "target_modules"):
+        if not self._selects("target_modules", module):
             return "target_modules"
         layers = self._values["layers_to_transform"]
         if isinstance(targets, str) or module in targets or layers in (None, []):
@@ -114,8 +127,8 @@ class LoraConfig:
 
     def lists(self, module: str) -> bool:
         """Whether the adapter should have tensors for a module."""
-        is_explicit = self._values["target_modules"] not in (None, "all-linear")
-        return self.is_saved_whole(module) or (is_explicit and not self.why_not_targeted(module))
+        is_target = self._names_its_targets() and not self.why_not_targeted(module)
+        return is_target or self.is_saved_whole(module)
 
     def is_saved_whole(self, module: str) -> bool:
         """Whether the module, or one that holds it, is a copy that belongs to the adapter."""
@@ -124,18 +137,26 @@ class LoraConfig:
     def trained_tokens(self, module: str) -> list[int] | None:
         indices = self._values["trainable_token_indices"]
         if isinstance(indices, dict):
-            indices = next((v for name, v in indices.items() if _ends_with(module, name)), None)
+            indices = next((v for name, v in indices.items() if name in _endings(module)), None)
         if indices is not None and not (
             isinstance(indices, list) and all(map(is_integer, indices))
         ):
             raise FormatError("its trainable_token_indices are not lists of integers")
         return indices
 
+    def _names_its_targets(self) -> bool:
+        """PEFT saves what these two came to, but a configuration may be written by hand."""
+        return self._values["target_modules"] not in (None, "all-linear")
+
+    def _selects(self, field: str, module: str) -> bool:
+        choice = self._choices[field]
+        if isinstance(choice, str):
+            return _compiled(choice, field).fullmatch(module) is not None
+        return not choice.isdisjoint(_endings(module))
+
     def _by_pattern(self, field: str, module: str, default_field: str) -> Any:
-        for pattern, value in (self._values[field] or {}).items():
-            if _compiled(rf"(.*\.)?({pattern})$", field).match(module):
-                return value
-        return self._values[default_field]
+        values = (value for pattern, value in self._patterns[field] if pattern.match(module))
+        return next(values, self._values[default_field])
 
     def _layer_of(self, module: str) -> int | None:
         names = self._values["layers_pattern"]
@@ -165,14 +186,10 @@ def _check_field(field: str, value: object) -> None:
         )
 
 
-def _ends_with(module: str, name: object) -> bool:
-    return f".{module}".endswith(f".{name}")
-
-
-def _selects(choice: str | list[object], module: str, field: str) -> bool:
-    if isinstance(choice, str):
-        return _compiled(choice, field).fullmatch(module) is not None
-    return any(_ends_with(module, name) for name in choice)
+def _endings(module: str) -> list[str]:
+    """a.b.c, b.c and c."""
+    parts = module.split(".")
+    return [".".join(parts[start:]) for start in range(len(parts))]
 
 
 def _compiled(pattern: str, field: str) -> re.Pattern[str]:

@@ -7,13 +7,10 @@ from gg.checkpoint._common.messages import FormatError, blame, quoted, some_of
 from gg.checkpoint._sources.lora import adapter as parts_of
 from gg.checkpoint._sources.lora.adapter import Adapter
 from gg.checkpoint._sources.lora.config import MERGE_WITH_PEFT
+from gg.checkpoint._sources.lora.ends import HEAD, Ends
 from gg.checkpoint._sources.lora.merged import LowRank, Shifted, Update, WithRows
-from gg.checkpoint._sources.source import Source, Stored, are_equal
+from gg.checkpoint._sources.source import Source, Stored
 
-_HEAD = "lm_head"
-_EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "embed_in", "shared", "embeddings")
-_HEADLESS = ("Model", "Classification", "QuestionAnswering", "MultipleChoice")
-_WITH_LM_HEAD = ("ForCausalLM", "LMHeadModel")
 _CONV1D = ("c_attn", "q_attn", "c_proj", "c_fc")  # GPT-2's layers, which are [inputs, outputs]
 _ANOTHER_BASE = "Give the model that it was trained on"
 
@@ -42,25 +39,22 @@ class _Merger:
         self, adapter: Adapter, tensors: Mapping[str, Source], config: dict[str, Any]
     ) -> None:
         self._lora, self._config, self._base = adapter.config, config, tensors
-        self.tensors = dict(tensors)
-        self._modules = {name.rpartition(".")[0] for name in tensors}
-        self._embedding = self._find_embedding()
-        # A tied model stores one tensor for two modules, and PEFT adapts each of them by itself.
-        is_shared = self._shares_its_embedding() and self._can_untie()
-        if is_shared:
-            self._modules.add(_HEAD)
-            self.tensors[f"{_HEAD}.weight"] = tensors[f"{self._embedding}.weight"]
+        ends = Ends(tensors, config)
+        self.tensors, self._embedding = dict(ends.tensors), ends.embedding
+        self._modules = {name.rpartition(".")[0] for name in self.tensors}
+        self._by_ending: dict[str, list[str]] = {}
+        for module in self._modules:
+            self._by_ending.setdefault(module.partition(".")[2], []).append(module)
 
         self._names = {self._stored_name(module): module for module in adapter.modules}
         if len(self._names) < len(adapter.modules):
             raise FormatError("it holds one module under two names")
         changes = {stored: adapter.modules[module] for stored, module in self._names.items()}
-        if self._is_tied():
+        if changes.keys() & {self._embedding, HEAD} and ends.are_tied():
             self._share(changes)
         for stored, parts in changes.items():
             self._adapt(stored, parts)
-        self._settle_vocabulary()
-        self._settle_tie(is_shared)
+        ends.settle(self.tensors)
 
         is_named_alike = all(stored == module for stored, module in self._names.items())
         self.untrained = [
@@ -69,43 +63,13 @@ class _Merger:
             if is_named_alike and f"{module}.weight" in tensors and self._lora.lists(module)
         ]
 
-    def _find_embedding(self) -> str | None:
-        found = [m for m in self._modules if m.rpartition(".")[2] in _EMBEDDINGS]
-        found = [module for module in found if f"{module}.weight" in self._base]
-        return min(found, key=lambda module: (len(module), module), default=None)
-
-    def _classes(self) -> list[str]:
-        classes = self._config.get("architectures")
-        return list(map(str, classes)) if isinstance(classes, list) else []
-
-    def _shares_its_embedding(self) -> bool:
-        """Whether an output layer may use the embedding, without a tensor of its own."""
-        classes = self._classes()
-        is_headless = classes and all(
-            name.endswith(_HEADLESS) and not name.endswith(_WITH_LM_HEAD) for name in classes
-        )
-        may_be_tied = self._config.get("tie_word_embeddings", True) and not is_headless
-        return bool(self._embedding and may_be_tied and _HEAD not in self._modules)
-
-    def _can_untie(self) -> bool:
-        has_class = any(name.endswith(_WITH_LM_HEAD) for name in self._classes())
-        return has_class and str(self._embedding).endswith(("embed_tokens", "wte"))
-
-    def _is_tied(self) -> bool:
-        head = self.tensors.get(f"{_HEAD}.weight")
-        if head is None or self._embedding is None:
-            return False
-        embedding = self._base[f"{self._embedding}.weight"]
-        is_said_to_be = self._config.get("tie_word_embeddings", True)
-        return head is embedding or bool(is_said_to_be and are_equal(head, embedding))
-
     def _stored_name(self, module: str) -> str:
         """transformers adds or drops the base model's prefix, such as "model.", when it loads."""
         if module in self._modules:
             return module
         if (bare := module.partition(".")[2]) and bare in self._modules:
             return bare
-        longer = [name for name in self._modules if name.partition(".")[2] == module]
+        longer = self._by_ending.get(module, [])
         if len(longer) != 1:
             raise FormatError(
                 f"it changes the module {quoted(module)}, which the model lacks. {_ANOTHER_BASE}. "
@@ -116,7 +80,7 @@ class _Merger:
     def _share(self, changes: dict[str, dict[str, Stored]]) -> None:
         """What PEFT does to one of two tied modules that reaches the other."""
         embedding = str(self._embedding)
-        for one, other in ((embedding, _HEAD), (_HEAD, embedding)):
+        for one, other in ((embedding, HEAD), (HEAD, embedding)):
             parts, module = changes.get(one, {}), self._names.get(one, one)
             shared = {}
             is_in_place = self._lora.keeps_ties or not self._lora.is_saved_whole(module)
@@ -138,7 +102,7 @@ class _Merger:
             return
 
         field = self._lora.why_not_targeted(module)
-        if field and not (stored == _HEAD and self._lora.keeps_ties):
+        if field and not (stored == HEAD and self._lora.keeps_ties):
             raise FormatError(
                 f"it has tensors for {quoted(module)}, which its {field} leaves out, so PEFT "
                 "would ignore them. Use the configuration that it was saved with"
@@ -218,13 +182,17 @@ class _Merger:
             old = self._float(name, new)
             if not new.type.is_float:
                 raise FormatError(f"tensor {quoted(new.name)} is {quoted(new.type.name)}, no float")
-        is_by_token = name.rpartition(".")[0] in (self._embedding, _HEAD) and new.shape
-        _check_shape(new, (new.shape[0], *old.shape[1:]) if is_by_token else old.shape, "the model")
+        is_by_token = name.rpartition(".")[0] in (self._embedding, HEAD) and old.shape
+        _check_shape(
+            new,
+            (*(new.shape or old.shape)[:1], *old.shape[1:]) if is_by_token else old.shape,
+            "the model",
+        )
         self.tensors[name] = Stored(new.file, new.entry._replace(name=name))
 
     def _with_rows(self, base: Source, rows: Stored, module: str) -> Source:
         tokens = self._lora.trained_tokens(module)
-        if tokens is None and module == _HEAD:
+        if tokens is None and module == HEAD:
             tokens = self._lora.trained_tokens(self._names.get(str(self._embedding), ""))
         if (
             tokens is None
@@ -234,45 +202,6 @@ class _Merger:
             raise FormatError(f"its trainable_token_indices name no rows of {quoted(module)}")
         _check_shape(rows, (len(tokens), base.shape[1]), "the model and trainable_token_indices")
         return WithRows(base, rows, tokens)
-
-    def _settle_vocabulary(self) -> None:
-        """An adapter that added tokens brings whole embeddings."""
-        embedding = self._base.get(f"{self._embedding}.weight")
-        names = (f"{self._embedding}.weight", f"{_HEAD}.weight", f"{_HEAD}.bias")
-        sizes = {name: self.tensors[name].shape[:1] for name in names if name in self.tensors}
-        olds = {name: self._base.get(name, embedding) for name in sizes}
-        if all(old and old.shape[:1] == sizes[name] for name, old in olds.items()):
-            return
-        if len(set(sizes.values())) > 1:
-            raise FormatError(
-                "it changes the size of the vocabulary, but holds only one of the embedding and "
-                f"the output, so they would differ in size. {MERGE_WITH_PEFT}"
-            )
-        if embedding is None or (self._config.get("vocab_size"),) != embedding.shape[:1]:
-            raise FormatError(
-                "it changes the size of the vocabulary, and gg finds no vocab_size to change in a "
-                "config.json. Convert the model's folder, or merge it with PEFT"
-            )
-        (self._config["vocab_size"],) = sizes[names[0]]
-
-    def _settle_tie(self, is_shared: bool) -> None:
-        embedding, head = f"{self._embedding}.weight", f"{_HEAD}.weight"
-        if embedding not in self._base:
-            return
-        is_changed = any(self.tensors.get(n) is not self._base.get(n) for n in (embedding, head))
-        if head not in self.tensors:
-            if is_changed and self._shares_its_embedding():
-                raise FormatError(
-                    f"it changes {quoted(embedding)}, which the model may also use as its output, "
-                    "and gg can't tell how to part the two. Convert the model's folder, with its "
-                    "config.json, or save the model with tie_word_embeddings=False first"
-                )
-        elif is_changed and self._config.get("tie_word_embeddings", True):
-            ends = self.tensors[embedding], self.tensors[head]
-            if ends[0] is not ends[1] and not are_equal(*ends):
-                self._config["tie_word_embeddings"] = False
-            elif is_shared:
-                del self.tensors[head]
 
 
 def _check_shape(tensor: Stored, shape: tuple[int, ...], cause: str) -> None:
