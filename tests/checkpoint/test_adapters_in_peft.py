@@ -13,7 +13,6 @@ import gg.checkpoint
 from gg.checkpoint._sources.lora import config as lora_config
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
-torch, transformers, peft = map(pytest.importorskip, ("torch", "transformers", "peft"))
 
 TEXT = "the <|start|>weather then"  # 12 tokens: llama-results needs a multiple of 4
 EMBEDDING, HEAD = "embed_tokens", "lm_head"
@@ -51,6 +50,7 @@ STAYS_TIED = ("plain", "tied update", "saved and tied", "tokens", "the same toke
 
 
 def save_base(folder, model):
+    torch = pytest.importorskip("torch")
     torch.manual_seed(0)
     for name, parameter in model.requires_grad_(False).named_parameters():
         parameter.normal_(1.0 if "norm" in name or "ln_" in name else 0.0, 0.2)
@@ -60,6 +60,7 @@ def save_base(folder, model):
 
 
 def save_qwen(folder, is_tied):
+    transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "vocab_size": 270}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
     config = transformers.Qwen2Config(**sizes, tie_word_embeddings=is_tied)
@@ -67,6 +68,7 @@ def save_qwen(folder, is_tied):
 
 
 def load(folder, tokens=None):
+    transformers = pytest.importorskip("transformers")
     model, notes = transformers.AutoModelForCausalLM.from_pretrained(
         folder, output_loading_info=True
     )
@@ -78,6 +80,7 @@ def load(folder, tokens=None):
 
 def train(base, folder, fields, tokens=None, **saving):
     """Saves an adapter of random values, and gives it as PEFT loads it."""
+    torch, peft = pytest.importorskip("torch"), pytest.importorskip("peft")
     config = peft.LoraConfig(**{"r": 4, "target_modules": SOME, "task_type": "CAUSAL_LM"} | fields)
     model = peft.get_peft_model(load(base, tokens), config)
     with torch.no_grad():
@@ -88,6 +91,7 @@ def train(base, folder, fields, tokens=None, **saving):
 
 
 def logits_of(model, ids):
+    torch = pytest.importorskip("torch")
     with torch.no_grad():
         return model(torch.tensor(np.array([ids])).long()).logits[0].numpy()
 
@@ -144,6 +148,7 @@ def test_an_adapter_that_added_tokens(tmp_path, case, is_tied):
     ],
 )
 def test_gpt2s_layers_are_transposed(tmp_path, fields, has_prefix):
+    transformers = pytest.importorskip("transformers")
     config = transformers.GPT2Config(n_embd=32, n_layer=1, n_head=2, n_positions=32, vocab_size=270)
     base = save_base(tmp_path / "base", transformers.GPT2LMHeadModel(config))
     if not has_prefix:  # as in the published GPT-2
@@ -156,6 +161,7 @@ def test_gpt2s_layers_are_transposed(tmp_path, fields, has_prefix):
 
 
 def test_an_adapter_beside_its_base_gives_what_transformers_loads(tmp_path):
+    transformers = pytest.importorskip("transformers")
     base = save_qwen(tmp_path / "base", is_tied=True)
     train(base, base, CASES["plain"])
     gg.checkpoint.convert(base, base / "m.gguf", "F32")
@@ -166,6 +172,7 @@ def test_an_adapter_beside_its_base_gives_what_transformers_loads(tmp_path):
 
 
 def test_every_field_of_peft_has_been_classed():
+    peft = pytest.importorskip("peft")
     classes = [lora_config.HONOURED, lora_config.INERT, lora_config.REFUSED]
     fields = {field.name for field in dataclasses.fields(peft.LoraConfig)}
     assert [name for name in fields if sum(name in each for each in classes) != 1] == []
