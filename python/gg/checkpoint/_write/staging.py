@@ -178,7 +178,7 @@ def _try_lock(stage: Path, *, wait: bool = False) -> Iterator[bool | None]:
 
     None means that there is no telling, as where locks don't work. It is then not taken for dead.
     """
-    locked = None
+    locked: bool | None = None
     with ExitStack() as cleanup:
         if sys.platform != "win32":
             import fcntl
