@@ -20,6 +20,7 @@ constexpr int64_t kShortAxis = 16;  // fills no vector
 constexpr int64_t kMostOutputs = 2048;
 constexpr int64_t kTileElements = 1 << 16;  // a share of the work that is worth a thread's while
 constexpr int64_t kBufferedElements = 8192;
+constexpr int64_t kWatchedElements = 1 << 20;  // between looks for an interruption
 constexpr int64_t kEnoughUnits = 32;
 constexpr int64_t kLeastSliceLength = 256;
 
@@ -150,7 +151,8 @@ private:
         std::fill_n(totals, tile.width, is_extreme(reduction_) ? double{INT32_MIN} : 0);
         int64_t unwatched = 0;
         for (int64_t at = positions.first, count = 0; at < positions.end(); at += count) {
-            if ((unwatched += count * tile.width) > kTileElements * kShortAxis) {
+            unwatched += count * tile.width;
+            if (unwatched > kWatchedElements) {
                 if (caller_.interrupted()) return;
                 unwatched = 0;
             }

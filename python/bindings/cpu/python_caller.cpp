@@ -11,13 +11,6 @@ namespace {
 // A look at the signals takes the GIL, for which a busy Python thread makes us wait 5 ms.
 constexpr auto kTimeBetweenChecks = std::chrono::milliseconds(60);
 
-enum class Threads : uint8_t {
-    kPool,
-    kLent,
-    kAlone,  // for gg's own Python threads, which already take one core each
-};
-thread_local Threads threads_in_use = Threads::kPool;
-
 OpenMpTeam team;
 int forks = 0;  // after one, the team's threads are gone, and libgomp would wait for them
 unsigned long main_thread = 0;  // the one on which Python handles signals
@@ -37,11 +30,9 @@ Function* function_at(PyObject* address) {
 }
 
 Ref lend_openmp(const Call& call) {
-    OpenMpTeam lent;
-    lent.parallel = function_at<std::remove_pointer_t<decltype(lent.parallel)>>(call[0]);
-    lent.max_threads = function_at<int()>(call[1]);
-    lent.thread_number = function_at<int()>(call[2]);
-    team = lent;
+    team.max_threads = function_at<int()>(call[1]);
+    team.thread_number = function_at<int()>(call[2]);
+    team.parallel = function_at<std::remove_pointer_t<decltype(team.parallel)>>(call[0]);
     return Ref::share(Py_None);
 }
 
@@ -89,10 +80,7 @@ const Part kPart([](PyObject* module) {
 
 }  // namespace
 
-PythonCaller::PythonCaller() : Caller(thread_count) {
-    const Threads source = threads_in_use;
-    if (source == Threads::kAlone) threads = 1;
-    if (source != Threads::kLent) return;
+void PythonCaller::use_team() {
     threads = std::clamp(team.max_threads(), 1, kMaxThreads);
     if (forks == 0) executor = &team;
 }
