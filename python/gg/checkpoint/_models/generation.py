@@ -24,6 +24,7 @@ _WITHOUT_KEY: Fixed = {
     **dict.fromkeys(("min_length", "min_new_tokens", "epsilon_cutoff", "eta_cutoff"), (0,)),
     **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), (0,)),
     **dict.fromkeys(("penalty_alpha", "token_healing", "assistant_ensemble_weight"), (0,)),
+    **dict.fromkeys(("is_assistant", "assistant_early_exit"), (0,)),
     **dict.fromkeys(("bad_words_ids", "force_words_ids", "sequence_bias", "constraints"), ([],)),
     **dict.fromkeys(("suppress_tokens", "begin_suppress_tokens"), ([],)),
     **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "dola_layers"), ()),
@@ -39,8 +40,8 @@ _INERT = {
     *("use_cache", "cache_implementation", "cache_config", "max_cache_len", "low_memory"),
     *("compile_config", "disable_compile", "continuous_batching_config", "prefill_chunk_size"),
     *("renormalize_logits", "remove_invalid_values", "use_mtp", "speculation_type"),
-    *("is_assistant", "num_assistant_tokens", "num_assistant_tokens_schedule"),
-    *("assistant_confidence_threshold", "assistant_early_exit", "assistant_lookbehind"),
+    *("num_assistant_tokens", "num_assistant_tokens_schedule"),
+    *("assistant_confidence_threshold", "assistant_lookbehind"),
     *("target_lookbehind", "prompt_lookup_num_tokens", "max_matching_ngram_size"),
     *("bos_token_id", "pad_token_id", "transformers_version", "_from_model_config", "_commit_hash"),
 }

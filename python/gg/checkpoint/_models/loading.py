@@ -24,6 +24,8 @@ _FIXED: Fixed = {
     "tensor_data_layout": ("Meta AI original pth",),
     **rope.GGUF_FIXED,
 }
+# Mistral's files have this, but llama.cpp reads it only for families whose table lists it.
+_UNREAD = {"attention.sliding_window"}
 # Keys outside the architecture's own that change what the tensors mean.
 _FOREIGN_PREFIXES = ("prism.", "adapter.")
 
@@ -113,7 +115,7 @@ def _settings(family: Family, keys: Settings, checkpoint: Checkpoint) -> dict[st
 
 def _refuse_the_rest(family: Family, keys: Settings, metadata: Mapping[str, Any]) -> None:
     known = {name for key in family.keys.values() for name in key.gguf}
-    strange = [quoted(key) for key in keys.others(known, rope.GGUF_KEYS, _FIXED)]
+    strange = [quoted(key) for key in keys.others(known, rope.GGUF_KEYS, _FIXED, _UNREAD)]
     strange += [quoted(key) for key in metadata if key.startswith(_FOREIGN_PREFIXES)]
     if strange := [*keys.departures(_FIXED), *strange]:
         raise FormatError(

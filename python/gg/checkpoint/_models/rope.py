@@ -18,9 +18,13 @@ _FIXED_IN_YARN: Fixed = {
     **{"beta_fast": (32,), "beta_slow": (1,), "truncate": (True,)},
     **{"attention_factor": (), "mscale": (), "mscale_all_dim": ()},
 }
+_NEEDED = {
+    **dict.fromkeys(("linear", "yarn"), ("factor",)),
+    "llama3": ("factor", "low_freq_factor", "high_freq_factor"),
+}
 _PARAMETERS = {
     *("rope_type", "type", _THETA, _ORIGINAL_CONTEXT),
-    *("factor", "low_freq_factor", "high_freq_factor", *_FIXED, *_FIXED_IN_YARN),
+    *(*_NEEDED["llama3"], *_FIXED, *_FIXED_IN_YARN),
 }
 CONFIG_KEYS = {"rope_scaling", "rope_parameters", _THETA, _ORIGINAL_CONTEXT, *_FIXED}
 
@@ -51,6 +55,8 @@ def from_config(config: Settings, family: Family) -> Rope:
     if nested := [key for key, value in rope.values.items() if isinstance(value, dict)]:
         raise unsupported(f"its {home} differ for {shown(nested[0])}", "one rope for all layers")
     rope.expect({**_FIXED, **(_FIXED_IN_YARN if kind == "yarn" else {})})
+    if lacking := [key for key in _NEEDED.get(kind, ()) if rope.get(key) is None]:
+        raise FormatError(f"the rope_type of its {home} is {shown(kind)}, which needs {lacking[0]}")
 
     theta, divisors = rope.number(_THETA, _DEFAULT_THETA), None
     metadata: dict[str, Any] = {_BASE: theta}

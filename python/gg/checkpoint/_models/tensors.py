@@ -19,15 +19,16 @@ def arrange(
     is_tied = settings.flag("tie_word_embeddings")
     if is_tied:
         _untie(found, family, warnings)
+    layers = f"num_hidden_layers is {settings.count('num_hidden_layers')}"
     arranged, surplus = dict[str, Source](), dict(found)
     for part in family.parts(settings):
         tensor = found.get(part.name)
         if tensor is None:
             if part.is_bias or (part is family.output and (is_tied or not needs_output)):
                 continue
-            advice = ", and tie_word_embeddings is not true" * (part is family.output)
+            reason = "tie_word_embeddings is not true" if part is family.output else layers
             raise FormatError(
-                f"the model needs the tensor {quoted(part.name)}, which its weights lack{advice}"
+                f"the model needs the tensor {quoted(part.name)}, which its weights lack ({reason})"
             )
         if part.switch and not settings.flag(part.switch):
             raise FormatError(
@@ -45,9 +46,8 @@ def arrange(
     names = [tensor.name for tensor in surplus.values()]
     if misfits := [name for name in names if not name.endswith(_DERIVED)]:
         raise FormatError(
-            f"llama.cpp's {family.architecture} with num_hidden_layers = "
-            f"{settings.count('num_hidden_layers')} has no place for {some_of(misfits)}, so it "
-            "would compute another model"
+            f"llama.cpp's {family.architecture} has no place for {some_of(misfits)} ({layers}), "
+            "so it would compute another model"
         )
     if names:
         warnings.append(f"left out, since llama.cpp computes them: {some_of(names)}")

@@ -70,7 +70,7 @@ def check_layer_types(config: Settings) -> None:
             raise unrunnable(f"layer_types holds {shown(kind)}")
 
 
-def check_no_window(config: Settings, *keys: str) -> None:
+def check_no_window(config: Settings, *keys: str, where: str = "") -> None:
     """Without layer_types, these settings limit how far back transformers looks."""
     context = config.count("max_position_embeddings")
     for key in () if config.items("layer_types") else keys:
@@ -78,7 +78,7 @@ def check_no_window(config: Settings, *keys: str) -> None:
             way_out = (
                 f"To convert it for texts of that length, set max_position_embeddings to {key}"
             )
-            raise unrunnable(f"{key} is {config.count(key)}", way_out)
+            raise unrunnable(f"{key} is {config.count(key)}{where}", way_out)
 
 
 DECODER = Family(

@@ -8,7 +8,8 @@ def check_windows(config: Settings) -> None:
     """use_sliding_window gives one to the layers from max_window_layers on."""
     is_used = config.count("max_window_layers", 28, least=0) < config.count("num_hidden_layers")
     if config.flag("use_sliding_window") and is_used:
-        check_no_window(config, "sliding_window")
+        where = " past max_window_layers, under use_sliding_window"
+        check_no_window(config, "sliding_window", where=where)
 
 
 def _check_head_size(config: Settings) -> None:

@@ -40,13 +40,14 @@ _KEYS = {"type", "vocab", "merges", "ignore_merges", "byte_fallback", "unk_token
 
 def _matches(files: TokenizerFiles) -> bool:
     model = files.model
-    is_bpe = model.get("type", "BPE") == "BPE" and model.get("merges") is not None
-    return is_bpe and not model.get("byte_fallback")
+    return model.get("type", "BPE") == "BPE" and not model.get("byte_fallback")
 
 
 def _read(files: TokenizerFiles, tokens: Tokens) -> dict[str, Any]:
     model, options = files.model, files.options
     model.expect(_FIXED)
+    if not model.get("vocab") or model.get("merges") is None:
+        raise FormatError("its model lacks the vocab or the merges. Download it again")
     files.folder.warn_of_unknown(
         files.path, [f"model.{key}" for key in model.others(_FIXED, _KEYS)]
     )

@@ -44,6 +44,11 @@ def choose_ids(
     if generation.is_used:
         if ids["eos"] is None:
             ids["eos"] = _harmless_stop(tokens, files.warnings)
+        elif stops and ids["eos"] not in stops and tokens.texts[ids["eos"]] not in _STOPS_BY_NAME:
+            raise FormatError(
+                f"the post_processor ends each text with {shown(tokens.texts[ids['eos']])}, so "
+                "llama.cpp would also stop there. If it may, add that token to eos_token_id"
+            )
         others = [number for number in dict.fromkeys(stops) if number != ids["eos"]]
         entries |= _more_stops(others, tokens, files.warnings)
     entries |= {f"{_GGUF_ROLES[role]}_token_id": n for role, n in ids.items() if n is not None}

@@ -1,0 +1,316 @@
+"""One setting at a time is changed: gg refuses it by name, or llama.cpp equals transformers.
+
+A family is covered by being in gg's list. setting_trials.py has the values.
+"""
+
+import copy
+import shutil
+import warnings
+from collections import Counter
+
+import known_settings
+import numpy as np
+import pytest
+import setting_trials as trials
+import tiny_models
+from llama_probe import llama_cpp  # noqa: F401
+from model_makers import read_json, save_json
+from setting_trials import ABSENT, CONFIG, TOKENIZER
+from tiny_models import TEXT
+
+import gg.checkpoint
+from gg.checkpoint._models.families import FAMILIES
+
+pytestmark = pytest.mark.full
+
+CHAT = [{"role": "user", "content": "Hi"}]
+SAMPLING_KEYS = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
+SAMPLING_KEYS["penalty_repeat"] = "repetition_penalty"
+
+
+@pytest.fixture(scope="module", params=FAMILIES, ids=lambda family: family.model_type)
+def family(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def original(family, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    tiny_models.save_model(folder, family)
+    return folder
+
+
+def test_every_setting_is_classed(family, original):
+    found_and_tried = [
+        (known_settings.config_keys(family), trials.CONFIG_VALUES),
+        (known_settings.rope_types(), trials.ROPE_TYPES),
+        (known_settings.rope_keys(), trials.ROPE_VALUES),
+        (known_settings.generation_keys(), trials.GENERATION_VALUES),
+        (known_settings.tokenizer_config_keys(family), trials.OPTION_VALUES),
+        (
+            known_settings.tokenizer_paths(original),
+            {key.replace("/4/", "/*/") for key in trials.TOKENIZER_VALUES},
+        ),
+    ]
+    for found, tried in found_and_tried:
+        assert len(found) > 5
+        assert sorted(found - set(tried)) == [], "add values for these to setting_trials.py"
+    assert {"is_causal", "attention_chunk_size", "rope_scaling"} < found_and_tried[0][0]
+
+
+def edit(path, changes):
+    """`changes` maps paths in a JSON file to values or functions. The path "" is the file itself."""
+    if changes is ABSENT or changes.get("") is ABSENT:
+        return path.unlink(missing_ok=True)
+    if "" in changes:
+        path.parent.mkdir(exist_ok=True)
+        return path.write_text(changes[""])
+    whole = read_json(path) if path.exists() else {}
+    for place, value in changes.items():
+        holder, key = locate(whole, place)
+        if value is ABSENT:
+            holder.pop(key, None)
+        else:
+            holder[key] = value(holder[key]) if callable(value) else copy.deepcopy(value)
+    return save_json(path, whole)
+
+
+def locate(holder, place):
+    *parents, key = place.split("/")
+    for parent in parents:
+        holder = holder[int(parent) if isinstance(holder, list) else parent]
+    return holder, key
+
+
+def omissions(path, place):
+    if not path.exists():
+        return ()
+    if not place:
+        return (ABSENT,)
+    holder, key = locate(read_json(path), place)
+    return (ABSENT, None) if key in holder else ()
+
+
+class Source:
+    """What transformers makes of a folder."""
+
+    def __init__(self, folder):
+        self.config = read_json(folder / CONFIG)
+        self.torch, self.transformers = torch, transformers = tiny_models.libraries()
+        options = {"trust_remote_code": False}
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, **options
+        )
+        self.model.config.return_dict = True
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
+        self.ids = self.tokenizer(TEXT)["input_ids"]
+        self.logits = tiny_models.logits(self.model, self.ids)
+
+    def stops(self):
+        """Those of generate, or with none the configuration's, and the tokenizer's own."""
+        generation = self.model.generation_config
+        given = generation.eos_token_id
+        ids = np.ravel(self.config.get("eos_token_id") if given is None else given).tolist()
+        strings = np.ravel(generation.stop_strings or []).tolist()
+        ids += [self.tokenizer.get_vocab().get(text, text) for text in strings]
+        size = self.model.config.vocab_size
+        ids = {*ids, self.tokenizer.eos_token_id} - {None}
+        return {number for number in ids if isinstance(number, str) or number < size}
+
+    def scores(self, generation):
+        """The distributions that generate draws its first tokens from, for one seed."""
+        self.model.generation_config = generation = copy.deepcopy(generation)
+        generation.do_sample = (
+            generation.do_sample is not False
+        )  # unless stated, the caller's choice
+        generation.update(max_new_tokens=3, stop_strings=None, num_return_sequences=1)
+        generation.update(output_scores=True, return_dict_in_generate=True, eos_token_id=0)
+        self.torch.manual_seed(0)
+        ids = self.torch.tensor([self.ids[:20]])
+        result = self.model.generate(ids, attention_mask=ids >= 0, tokenizer=self.tokenizer)
+        chances = self.torch.cat(result.scores).softmax(-1)
+        return (
+            (chances if generation.do_sample else chances == chances.amax(-1, True)).float().numpy()
+        )
+
+    def chat(self, **options):
+        """None if it has no template, or none that is the default."""
+        return attempt(lambda: self.tokenizer.apply_chat_template(CHAT, tokenize=False, **options))
+
+
+def is_close(ours, theirs):
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=2e-3)
+
+
+def sampling_differs(source, path):
+    with gg.checkpoint.open(path) as file:
+        stated = {
+            new: file.metadata.get(f"general.sampling.{old}") for old, new in SAMPLING_KEYS.items()
+        }
+    if stated["temperature"] == 0:
+        stated = {"do_sample": False, "repetition_penalty": stated["repetition_penalty"]}
+    own = source.model.generation_config
+    try:
+        expected = source.scores(own)
+    except (ValueError, TypeError, AttributeError):  # it needs another model, or code from the hub
+        return False
+    return not is_close(source.scores(source.transformers.GenerationConfig(**stated)), expected)
+
+
+def differences(source, run, path, aspects):
+    """What llama.cpp does otherwise than transformers."""
+    text_of = source.tokenizer.convert_ids_to_tokens
+    if run.ids != source.ids:
+        return ["ids"]
+    # llama.cpp stops at this name whatever a file says, and some of transformers' classes add it.
+    stops = {n for n in run.stops if n in source.stops() or text_of(n) != "<|endoftext|>"}
+    ends = {"bos_token": text_of(run.bos), "eos_token": text_of(run.eos), "pad_token": ""}
+    text = source.tokenizer.decode(source.ids, clean_up_tokenization_spaces=False)
+    checks = {
+        "logits": is_close(run.output, source.logits),
+        "stops": stops == source.stops(),
+        "text": run.text == text or "Ġ" in text,  # without a decoder, transformers has no text
+        "chat": source.chat() == (run.template and source.chat(chat_template=run.template, **ends)),
+    }
+    if "loading" in aspects:
+        loaded = tiny_models.load_gguf(path)
+        checks["loaded logits"] = is_close(tiny_models.logits(loaded, source.ids), source.logits)
+        checks["loaded stops"] = set(loaded.generation_config.eos_token_id) == run.stops
+    if "sampling" in aspects:
+        checks["sampling"] = not sampling_differs(source, path)
+    return [aspect for aspect, is_equal in checks.items() if not is_equal]
+
+
+def is_owned_up_to(aspect, key, folder, run, said):
+    """Whether the difference is one that docs/families.md lists, and a warning has named it."""
+    if aspect == "sampling":
+        return f"{key} is " in said
+    if aspect == "stops":
+        return "GGUF holds three stop tokens" in said or "GGUF holds no stop_strings" in said
+    if aspect == "chat":
+        return "the chat_template uses" in said
+    if "the result follows tokenizer.json" in said and aspect in ("ids", "text"):
+        plain = tiny_models.libraries()[1].TokenizersBackend.from_pretrained(folder)
+        return run.ids == plain(TEXT)["input_ids"]
+    return False
+
+
+class Sweep:
+    def __init__(self, family, original, scratch, llama_cpp, aspects):  # noqa: F811
+        self.family, self.original, self.llama_cpp, self.aspects = (
+            family,
+            original,
+            llama_cpp,
+            aspects,
+        )
+        self.folder, self.path = scratch / "model", scratch / "m.gguf"
+        self.outcomes, self.failures = Counter(), []
+        self.fields = known_settings.config_fields(family) | known_settings.generation_keys()
+
+    def run(self, groups):
+        for group in groups:
+            self._prepare(group.context)
+            self._earlier_refusal = self._convert()[1]
+            for place, values in group.values.items():
+                self._prepare(group.context)
+                for value in (*values, *omissions(self.folder / group.file, place)):
+                    self._prepare(group.context)
+                    edit(self.folder / group.file, {place: value})
+                    self._try(group, place, value)
+                    if "loading" in self.aspects and self._has_new_weights():
+                        self._try(group, place, value, " with its own weights")
+        print(dict(self.outcomes))
+        assert not self.failures, "\n".join(self.failures)
+        # Or else the folder is broken, and the test has seen nothing.
+        assert self.outcomes["equal"] > self.outcomes["transformers fails"]
+
+    def _prepare(self, context):
+        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.copytree(self.original, self.folder)
+        for file, changes in context.items():
+            edit(self.folder / file, changes)
+
+    def _has_new_weights(self):
+        """Only a tiny configuration gets them: one that lacks a size has billions of values."""
+        sizes = {key for key in tiny_models.SIZES if key.endswith(("_size", "_layers"))}
+        config, weights = read_json(self.folder / CONFIG), self.folder / "model.safetensors"
+        before = weights.stat().st_size
+        if all(config.get(key) for key in sizes):
+            attempt(tiny_models.remake_weights, self.folder)
+        return weights.stat().st_size != before
+
+    def _try(self, group, place, value, note=""):
+        key = place.rpartition("/")[2] or group.file
+        outcome = self._outcome(group, place, key)
+        self.outcomes[outcome] += 1
+        if outcome not in ("equal", "refused", "warned", "transformers fails"):
+            context = f" after {group.context}" * bool(group.context)
+            self.failures.append(
+                f"{group.file}: {place} = {value!r:.80}{note}{context:.90}: {outcome}"
+            )
+
+    def _convert(self):
+        """The warnings, or else the refusal."""
+        try:
+            report = gg.checkpoint.convert(self.folder, self.path, "F32", overwrite=True)
+        except ValueError as error:
+            return None, str(error).replace(str(self.folder), "")
+        return "\n".join(report["warnings"]), None
+
+    def _outcome(self, group, place, key):
+        said, message = self._convert()
+        if message:
+            # A step of the tokenizer goes by its stage's name, and an added token by that word.
+            stage = place.partition("/")[0].replace("added_tokens_decoder", "added_tokens")
+            names = {"added_tokens": "the added token", "pre_tokenizer": stage}.get(stage, key), key
+            is_named = any(name in message for name in names) or message == self._earlier_refusal
+            return "refused" if is_named else f"refused without its name: {message}"
+        if key in self.fields and group.file != TOKENIZER and "gg doesn't know" in said:
+            return "gg doesn't know it"
+        run, source = self.llama_cpp(self.path, TEXT), attempt(Source, self.folder)
+        if source is None:
+            return "transformers fails"
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            found = differences(source, run, self.path, self.aspects)
+            silent = [x for x in found if not is_owned_up_to(x, key, self.folder, run, said)]
+        return f"{silent} differ; warnings: {said!r}" if silent else "warned" if found else "equal"
+
+
+def attempt(function, *arguments):
+    """None where transformers rejects the folder, which it does with errors of many classes."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return function(*arguments)
+        except Exception:
+            return None
+
+
+@pytest.fixture
+def sweep(family, original, tmp_path, llama_cpp):  # noqa: F811
+    torch = tiny_models.libraries()[0]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # waking a second takes longer than these models do
+    yield lambda groups, *aspects: Sweep(family, original, tmp_path, llama_cpp, aspects).run(groups)
+    torch.set_num_threads(threads)
+
+
+def test_the_configuration(sweep):
+    sweep(trials.CONFIG_GROUPS, "loading")
+
+
+def test_the_rope(sweep, family):
+    sweep([group for kind in family.rope_types for group in trials.rope_groups(kind)], "loading")
+
+
+def test_the_generation(sweep):
+    sweep(trials.GENERATION_GROUPS, "sampling")
+
+
+def test_the_tokenizers_options(sweep):
+    sweep(trials.OPTION_GROUPS)
+
+
+def test_the_tokenizer(sweep):
+    sweep(trials.tokenizer_groups(known_settings.tokenizer_steps()))
