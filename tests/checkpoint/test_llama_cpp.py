@@ -1,4 +1,4 @@
-"""Our GGUF files in llama.cpp's own tools, beside transformers and llama-quantize."""
+"""Our GGUF files in llama.cpp's own tools, beside llama-quantize."""
 
 import json
 import shutil
@@ -9,7 +9,8 @@ import gguf
 import llama_folders as folders
 import numpy as np
 import pytest
-from llama_folders import edit_json, gguf_types, read_gguf
+from llama_folders import gguf_types, read_gguf
+from llama_probe import VARIED_TEXT
 from model_makers import run_gg
 from scipy.special import log_softmax
 from test_real_model_files import download
@@ -17,12 +18,6 @@ from test_real_model_files import download
 import gg.checkpoint
 
 pytestmark = pytest.mark.full
-
-VARIED_TEXT = (
-    "I'VE paid $1234567.89 (3.5%) on 2024-01-02; they'll say it's the   end.\n\n\n  def f(x):\r\n"
-    "\treturn x**2  # naïve café ١٢٣ ½\n日本語のテキスト, нещо, "
-    "🦙🦙 😶\u200d🌫\ufe0f \\n ...!!!???\u00a0 the  \n"
-)
 
 
 def tool(name, *arguments):
@@ -53,77 +48,6 @@ def logits(model, text, *options):
 def own_ids(folder, text):
     tokenizers = pytest.importorskip("tokenizers")
     return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
-
-
-LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LLAMA3 |= {"original_max_position_embeddings": 64, "rope_theta": 500.0}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
-
-
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("Llama", {"rope_parameters": LLAMA3, "tie_word_embeddings": True}),
-        ("Llama", {"rope_parameters": LLAMA3, "tie_word_embeddings": False}),
-        ("Llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 32}),
-        ("Llama", {"rope_parameters": {"rope_type": "linear", "factor": 2.0}}),
-        ("Qwen2", {"tie_word_embeddings": True}),
-        ("Qwen2", {"rope_parameters": YARN}),
-        ("Qwen3", {"head_dim": 32}),
-    ],
-)
-def test_a_tiny_models_logits_are_transformers(tmp_path, name, options):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "vocab_size": 270}
-    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
-    config = getattr(transformers, f"{name}Config")(**sizes, **options)
-    torch.manual_seed(0)
-    model = getattr(transformers, f"{name}ForCausalLM")(config).requires_grad_(False)
-    for key, parameter in model.named_parameters():
-        parameter.normal_(1.0 if "norm" in key else 0.0, 0.2)
-    model.save_pretrained(tmp_path / "model", max_shard_size="150KB")
-    folders.save_tokenizer(tmp_path / "model")
-    gg.checkpoint.convert(tmp_path / "model", tmp_path / "m.gguf", "F32")
-
-    exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]
-    ids, theirs = logits(tmp_path / "m.gguf", VARIED_TEXT[:90], *exact, "-t", 1)
-    expected = model(torch.tensor(ids[None]).long()).logits[0].numpy()
-    assert expected.std() > 1
-    np.testing.assert_allclose(theirs, expected, rtol=0, atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("name", "steps", "ignore_merges"),
-    [
-        ("llama-bpe", folders.split_by(folders.LLAMA3_REGEX), True),
-        ("smaug-bpe", folders.split_by(folders.LLAMA3_REGEX), False),
-        ("qwen2", folders.split_by(folders.QWEN2_REGEX), False),
-        ("smollm", folders.DIGITS_THEN_GPT2, False),
-        ("gpt-2", folders.byte_level(), False),
-    ],
-)
-def test_each_pre_tokenizer_gives_its_own_ids(tmp_path, name, steps, ignore_merges):
-    """With GPT-2's vocabulary, less some merges, each of them splits the text otherwise."""
-    hub = pytest.importorskip("huggingface_hub")
-    with open(hub.hf_hub_download("openai-community/gpt2", "tokenizer.json"), "rb") as file:
-        model = json.load(file)["model"]
-    model |= {"type": "BPE", "ignore_merges": ignore_merges, "merges": model["merges"][:3000]}
-    folder, first = tmp_path / "model", ("<|start|>", 50257)
-    folders.save_model(folder, vocab_size=50260)
-    edit_json(
-        folder / "tokenizer.json",
-        model=model,
-        pre_tokenizer=steps,
-        added_tokens=[
-            folders.added_token(50257, first[0]),
-            folders.added_token(50258, "a b", False),
-        ],
-        post_processor=folders.adding(first) if name == "smaug-bpe" else None,
-    )
-    gg.checkpoint.convert(folder, tmp_path / "m.gguf", "F16")
-    assert gg.checkpoint.open(tmp_path / "m.gguf").metadata["tokenizer.ggml.pre"] == name
-    text = f"{VARIED_TEXT}<|start|>Elephants, a b."
-    assert token_ids(tmp_path / "m.gguf", text) == own_ids(folder, text)
 
 
 def llama_quantize(source, dtype, *options):

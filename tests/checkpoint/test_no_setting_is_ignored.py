@@ -59,7 +59,7 @@ def test_every_setting_is_classed(family, original):
 
 
 def edit(path, changes):
-    """`changes` maps paths in a JSON file to values or functions. The path "" is the file itself."""
+    """`changes` maps paths in a JSON file to values or functions. The path "" is the whole file."""
     if changes is ABSENT or changes.get("") is ABSENT:
         return path.unlink(missing_ok=True)
     if "" in changes:
@@ -217,7 +217,7 @@ class Sweep:
                     self._prepare(group.context)
                     edit(self.folder / group.file, {place: value})
                     self._try(group, place, value)
-                    if "loading" in self.aspects and self._has_new_weights():
+                    if "sizes" in self.aspects and self._has_new_weights():
                         self._try(group, place, value, " with its own weights")
         print(dict(self.outcomes))
         assert not self.failures, "\n".join(self.failures)
@@ -297,7 +297,7 @@ def sweep(family, original, tmp_path, llama_cpp):  # noqa: F811
 
 
 def test_the_configuration(sweep):
-    sweep(trials.CONFIG_GROUPS, "loading")
+    sweep(trials.CONFIG_GROUPS, "sizes", "loading")
 
 
 def test_the_rope(sweep, family):

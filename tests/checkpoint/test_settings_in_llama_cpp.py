@@ -1,5 +1,6 @@
 """Converted folders run in llama.cpp's library, beside the libraries that they were made for."""
 
+import ctypes
 import inspect
 import json
 
@@ -72,7 +73,8 @@ def test_a_real_folders_files_are_all_known(tmp_path, llama_cpp):
     path, warnings = converted(folder)
     text = f"<|im_start|>user\n{VARIED_TEXT}<|im_end|>"
     run = llama_cpp(path, text)
-    tokenizer = tiny_models.libraries()[1].AutoTokenizer.from_pretrained(folder)
+    # AutoTokenizer's GPT2Tokenizer would drop the step of tokenizer.json that splits digits.
+    tokenizer = tiny_models.libraries()[1].TokenizersBackend.from_pretrained(folder)
     assert (warnings, run.ids) == ([], tokenizer(text)["input_ids"])
     assert run.template == tokenizer.chat_template
     assert tokenizer.eos_token_id in run.stops
@@ -99,19 +101,18 @@ def test_llama_cpp_stops_at_the_names_that_gg_leaves_to_it(tmp_path, llama_cpp):
     assert not any("stop" in warning for warning in warnings)
 
 
-def test_spaces_and_accents_in_a_newer_llama_cpp(tmp_path):
-    """conda-forge's build reads neither key."""
+def test_a_newer_llama_cpp_keeps_the_spaces(tmp_path):
+    """conda-forge's build is older than the key."""
     library, folder = pytest.importorskip("llama_cpp"), tmp_path / "model"
     folders.save_model(folder)
-    folders.save_tokenizer(folder, normalizer={"type": "NFC"})
     edit_json(folder / "tokenizer_config.json", clean_up_tokenization_spaces=False)
     model = library.Llama(str(converted(folder)[0]), vocab_only=True, verbose=False)
-    ids, text = model.tokenize("a != b , e\u0301".encode(), False), bytes(64)
+    ids, text = model.tokenize(b"a != b , c", False), ctypes.create_string_buffer(64)
     vocabulary = library.llama_model_get_vocab(model.model)
     array = (library.llama_token * len(ids))(*ids)
-    length = library.llama_detokenize(vocabulary, array, len(ids), text, len(text), False, True)
+    library.llama_detokenize(vocabulary, array, len(ids), text, len(text), False, True)
     model.close()
-    assert text[:length].decode() == "a != b , é"
+    assert text.value == b"a != b , c"
 
 
 def save_embedder(folder, family, pooling="lasttoken", **settings):
@@ -187,7 +188,7 @@ def test_no_setting_of_sentence_transformers_is_ignored(tmp_path, llama_cpp):
     for file, keys in values.items():
         original = json.loads((folder / file).read_text())
         assert original.keys() - {"__version__"} <= keys.keys()
-        for key, value in ((key, value) for key in keys for value in keys[key]):
+        for key, value in [(name, each) for name in keys for each in keys[name]]:
             save_json(folder / file, original | {key: value})
             try:
                 path, warnings = converted(folder)

@@ -99,7 +99,8 @@ def _modules(folder: ModelFolder, path: Path) -> dict[str, Path]:
                 f"it has the module {quoted(module.text('type'))}",
                 f"{_WAY_OUT}, or remove modules.json to convert the language model alone",
             )
-        places[kind] = path_within(folder.path, module.text("path"), "module", "list")
+        place = path_within(folder.path, module.text("path"), "module", "list")
+        places[kind] = folder.find(module.text("path").lower()) or place
     if places.get("Transformer", folder.path) != folder.path:
         raise FormatError("its Transformer lies in a subfolder. Move that one's files up here")
     return places

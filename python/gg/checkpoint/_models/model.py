@@ -32,12 +32,12 @@ class Model:
         folder.warn_of_own_code(folder.config_path, config.settings)
         folder.warn_of_unknown(folder.config_path, config.unknown)
         self._pooling = embedder.read_pooling(folder)
-        self._generates = self._pooling is None and not config.is_bare
 
     def arrange(self, stored: Mapping[str, Source]) -> dict[str, Source]:
         """The file's tensors, in order. A FormatError is about `stored`."""
         folder, config = self._folder, self._config
-        arranged = tensors.arrange(stored, config, self._generates, folder.warnings)
+        needs_output = self._pooling is None and not config.is_bare
+        arranged = tensors.arrange(stored, config, needs_output, folder.warnings)
         has_output = config.family.output.gguf in arranged
         if self._pooling is None and not (
             has_output or config.settings.flag("tie_word_embeddings")
@@ -55,7 +55,7 @@ class Model:
         folder, config = self._folder, self._config
         architecture = config.family.architecture
         keys = config.metadata | ({"pooling_type": self._pooling} if self._pooling else {})
-        generation = read_generation(folder, self._generates)
+        generation = read_generation(folder, is_used=self._pooling is None)
         tokenizer = read_tokenizer(folder, config, generation)
         return {
             "general.architecture": architecture,

@@ -1,6 +1,7 @@
 """Values from a model's JSON files, each checked as it is taken."""
 
 import json
+import re
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
@@ -32,6 +33,11 @@ def shown(value: object) -> str:
     return quoted(str(value))
 
 
+def _name(key: str) -> str:
+    """Most keys are ours, but a token or a template's name comes from the file."""
+    return key if re.fullmatch(r"[\w.]{1,80}", key, re.ASCII) else quoted(key)
+
+
 class Settings:
     """A JSON object in which null counts as absent."""
 
@@ -47,7 +53,7 @@ class Settings:
     def _needed(self, key: str, default: object) -> Any:
         value = self.get(key, default)
         if value is None:
-            raise FormatError(f"{key} is missing")
+            raise FormatError(f"{_name(key)} is missing")
         return value
 
     def count(self, key: str, default: int | None = None, *, least: int = 1) -> int:
@@ -55,7 +61,9 @@ class Settings:
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         if not is_integer(value) or not least <= value < 2**31:
-            raise FormatError(f"{key} is {shown(value)}; expected a whole number from {least} up")
+            raise FormatError(
+                f"{_name(key)} is {shown(value)}; expected a whole number from {least} up"
+            )
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
@@ -67,7 +75,7 @@ class Settings:
     def text(self, key: str) -> str:
         value = self._needed(key, None)
         if not isinstance(value, str):
-            raise FormatError(f"{key} is {shown(value)}; expected a string")
+            raise FormatError(f"{_name(key)} is {shown(value)}; expected a string")
         return value
 
     def flag(self, key: str, default: bool | None = False) -> bool:

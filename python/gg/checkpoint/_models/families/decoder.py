@@ -81,8 +81,11 @@ def check_no_window(config: Settings, *keys: str, where: str = "") -> None:
             raise unrunnable(f"{key} is {config.count(key)}{where}", way_out)
 
 
+# No family itself: each of them replaces the three names, and whatever else differs.
 DECODER = Family(
-    *("", "", ""),
+    model_type="",
+    architecture="",
+    class_prefix="",
     keys=KEYS,
     fixed={"hidden_act": ("silu", "swish")},
     inert={"layer_types", "sliding_window", "attention_chunk_size"},

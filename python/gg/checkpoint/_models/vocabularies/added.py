@@ -77,11 +77,7 @@ def _listed(files: TokenizerFiles) -> Iterator[_Added]:
         with blame(path):
             for text in ids.values:
                 token = Settings({"content": text, "special": text in special})
-                yield _Added(
-                    token,
-                    Settings({quoted(text): ids.get(text)}).count(quoted(text), least=0),
-                    False,
-                )
+                yield _Added(token, ids.count(text, least=0), False)
 
 
 def _check_flags(files: TokenizerFiles, entries: dict[str, Settings]) -> None:

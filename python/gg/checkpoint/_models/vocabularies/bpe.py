@@ -56,6 +56,7 @@ def _read(files: TokenizerFiles, tokens: Tokens) -> dict[str, Any]:
         raise unrunnable("tokenizer_config.json has add_prefix_space")
     if files.rebuilder and pre not in files.rebuilder.splits:
         files.warn_of_class("splits text otherwise than that file's pre_tokenizer")
+    _check_normalizer(files)
     for step in files.steps("decoder", "decoders"):
         if step.get("type") != "ByteLevel":
             raise unrunnable(f"the decoder has the step {shown(step.get('type'))}")
@@ -66,7 +67,6 @@ def _read(files: TokenizerFiles, tokens: Tokens) -> dict[str, Any]:
         "pre": pre,
         "merges": TypedList(ValueType.STRING, _merges(model)),
         "clean_spaces": bool(options.get(CLEAN_UP) and options.get(CLEAN_UP_BPE)),
-        **_normalizer(files),
     }
 
 
@@ -99,19 +99,17 @@ def _pre_tokenizer_name(files: TokenizerFiles) -> str:
     return name
 
 
-def _normalizer(files: TokenizerFiles) -> dict[str, bool]:
+def _check_normalizer(files: TokenizerFiles) -> None:
     types = [step.get("type") for step in files.steps("normalizer", "normalizers")]
     for kind in types:
         if kind != "NFC":
             raise unsupported(
                 f"the tokenizer has the normalizer {shown(kind)}", "those with NFC or none"
             )
-    if not types:
-        return {}
-    files.warnings.append(
-        "older builds of llama.cpp skip the tokenizer's normalizer: give them text that is in NFC"
-    )
-    return {"normalizer.nfc": True}
+    if types:
+        files.warnings.append(
+            "llama.cpp skips the tokenizer's NFC step: give it text that is in NFC"
+        )
 
 
 def _merges(model: Settings) -> list[str]:
