@@ -3,11 +3,12 @@
 import cProfile
 import os
 import pstats
+import subprocess
 import sys
 
 import model_bytes as mb
 import pytest
-from model_makers import INDEX, normal, refusal, run_gg, save, save_gguf, save_json
+from model_makers import INDEX, gg_command, normal, refusal, run_gg, save, save_gguf, save_json
 
 import gg.checkpoint
 from processes import linux_only, run_python
@@ -166,3 +167,20 @@ def test_a_gguf_header_of_many_reads(tmp_path):
     tokens = [f"token {number}" * (number % 7) + "." for number in range(40_000)]
     path = save_gguf(tmp_path / "m.gguf", {"w": normal(2)}, lambda w: w.add_token_list(tokens))
     assert gg.checkpoint.open(path).metadata["tokenizer.ggml.tokens"] == tokens
+
+
+@linux_only
+@pytest.mark.parametrize("command", ["diff", "inspect", "convert"])
+def test_a_process_that_can_start_no_thread_at_all(tmp_path, command):
+    path = save(tmp_path / "m", {name: normal(2, 32) for name in "abc"})
+    rest = {"diff": [path], "inspect": ["--stats"], "convert": [tmp_path / "new", "--dtype=fp16"]}
+    # Each thread's stack would be larger than all the address space.
+    limited = ["sh", "-c", 'ulimit -s 8000000 && ulimit -v 6000000 && exec "$@"', "sh"]
+    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    done = subprocess.run(
+        [*limited, *gg_command(command, path, *rest[command])],
+        env=environment | {"GG_NUM_THREADS": "4"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")

@@ -58,6 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return 2
     command = _COMMANDS[args.command]
+    if command in (convert, inspect, diff) and "numpy" not in sys.modules:
+        # These have threads of their own. OpenBLAS's would end the process if one couldn't start.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     failure: int = getattr(command, "FAILURE_STATUS", 1)
     try:
         status: int = command.run(args)
