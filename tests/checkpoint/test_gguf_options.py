@@ -120,7 +120,7 @@ def test_a_folder_without_a_dtype_keeps_its_matrices_type(tmp_path):
         ({"metadata": {"general.alignment": 24}}, "power of two"),
         ({"metadata": {"general.name": "DolPhi3"}}, "take the model for a Phi-3"),
         ({"metadata": {"split.count": 2}}, "follows from --split-size"),
-        ({}, r"dtype \(--dtype\) is missing, and only with metadata"),
+        ({}, r"dtype \(--dtype\) is missing\. Only --set"),
         ({"metadata": {}, "types": {"*": "F16"}}, "and types needs it"),
         ({"split_size": 9, "pure": True}, "and pure needs it"),
         ({"dtype": "Q8_0", "importance": ""}, "importance is an empty path"),
@@ -189,6 +189,21 @@ def test_sizes_are_decimal_unless_they_say_otherwise(tmp_path, size, count):
 def model(tmp_path):
     folders.save_model(tmp_path / "model")
     return tmp_path / "model"
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        ({"llama.block_count": 3}, "block_count to be 2"),
+        ({"general.architecture": "qwen2"}, "block_count to be 2"),
+        ({"llama.embedding_length": None}, "embedding_length to be 32"),
+        ({"tokenizer.ggml.tokens": ["a"]}, "needs 262 tokens"),
+        ({"tokenizer.ggml.eos_token_id": 262}, "can't be 262, among 262 tokens"),
+    ],
+)
+def test_an_edit_that_the_tensors_contradict_is_refused(model, edit, words):
+    with pytest.raises(ValueError, match=words):
+        gg.checkpoint.convert(model, model / "m.gguf", "F16", metadata=edit)
 
 
 def test_a_result_may_lie_in_its_models_folder_whole_or_in_parts(model):

@@ -8,12 +8,15 @@ from typing import Any
 from gg.checkpoint._common.messages import FormatError, quoted
 from gg.checkpoint._convert.request import Spelled
 from gg.checkpoint._formats import gguf_keys
-from gg.checkpoint._formats.gguf_values import Float64, TypedInt, TypedList, ValueType
+from gg.checkpoint._formats.gguf_values import Float64, TypedInt, TypedList, ValueType, is_integer
 from gg.checkpoint._models.card import TELLING_NAMES
+from gg.checkpoint._models.mixes import Shapes, layer_of
+
+_TOKENS = "tokenizer.ggml.tokens"
 
 
 def edited(
-    metadata: Mapping[str, Any], edits: Mapping[str, Any], warnings: list[str]
+    metadata: Mapping[str, Any], edits: Mapping[str, Any], shapes: Shapes, warnings: list[str]
 ) -> dict[str, Any]:
     """An edit of None deletes its key. One that llama.cpp couldn't load is a FormatError."""
     result = dict(metadata)
@@ -35,7 +38,28 @@ def edited(
             _check_form(key, value, old)
             result[key] = gguf_keys.typed_value(key, value, architecture)
     _check_name(metadata, result, warnings)
+    if broken := [
+        claim for claim in _claims(metadata, shapes) if claim not in _claims(result, shapes)
+    ]:
+        raise FormatError(f"llama.cpp can't use the file after these edits: it needs {broken[0]}")
+    tokens = result.get(_TOKENS)
+    for key in (key for key in edits if key.endswith("_token_id") and key in result):
+        if isinstance(tokens, list) and is_integer(result[key]) and result[key] >= len(tokens):
+            raise FormatError(f"{quoted(key)} can't be {result[key]}, among {len(tokens):,} tokens")
     return result
+
+
+def _claims(metadata: Mapping[str, Any], shapes: Shapes) -> list[str]:
+    """What the metadata says that the tensors bear out. An edit may mend these, not break them."""
+    architecture, tokens = metadata.get(gguf_keys.ARCHITECTURE), metadata.get(_TOKENS)
+    rows, columns = (0, 0, *shapes.get("token_embd.weight", ()))[-2:]
+    sizes = {"block_count": 1 + max(map(layer_of, shapes), default=-1), "embedding_length": columns}
+    claims = [
+        f"the architecture's {key} to be {size}"
+        for key, size in sizes.items()
+        if is_integer(value := metadata.get(f"{architecture}.{key}")) and value == size
+    ]
+    return claims + [f"{rows:,} tokens"] * (isinstance(tokens, list) and len(tokens) == rows)
 
 
 def _check_name(old: Mapping[str, Any], new: Mapping[str, Any], warnings: list[str]) -> None:

@@ -51,7 +51,7 @@ class GgufPlan(Plan):
             self._label(choice.file_types(types, request.recipe), origin == "folder")
         with blame(weights.path):
             if request.metadata:
-                self._edit(weights, choice, types)
+                self._edit(weights, choice, moves)
             self._add_files(moves, destination)
 
     def _from_gguf(self, weights: Weights) -> dict[str, Source]:
@@ -166,12 +166,14 @@ class GgufPlan(Plan):
         if is_model or self.request.block_formats:
             self._metadata["general.quantization_version"] = _QUANTIZATION_VERSION
 
-    def _edit(self, weights: Weights, choice: TypeChoice, types: dict[str, str]) -> None:
+    def _edit(self, weights: Weights, choice: TypeChoice, moves: list[TensorMove]) -> None:
         edits, label = dict(self.request.metadata or {}), self._metadata.get(_FILE_TYPE)
         for key in gguf_writer.SPLIT_KEYS:
             if key in edits and edits.pop(key) not in (None, weights.metadata.get(key)):
                 raise FormatError(f"{quoted(key)} can't be set. It follows from --split-size")
-        self._metadata = edited(self._metadata, edits, self.warnings)
+        shapes = {move.target.name: move.target.shape for move in moves}
+        types = {move.target.name: move.target.type.name for move in moves}
+        self._metadata = edited(self._metadata, edits, shapes, self.warnings)
         new = self._metadata.get(_FILE_TYPE)
         if new not in (None, label) and new not in choice.file_types(types, None):
             raise FormatError(

@@ -57,12 +57,10 @@ class Request(NamedTuple):
                 importance=self.importance,
                 adapter=self.adapter,
             )
-            if changes or not edits:
-                reason = f"{changes[0]} needs it" if changes else "only with metadata (--set) or "
-                reason += "" if changes else "split_size can it be left out"
-                raise ValueError(
-                    f"dtype (--dtype) is missing, and {reason}. Give one, such as bf16"
-                )
+            if changes:
+                raise _no_dtype(f", and {changes[0]} needs it")
+            if not edits:
+                raise _no_dtype(". Only --set (metadata=) and --split-size can do without it")
         elif self.importance is not None and not self.block_formats:
             raise ValueError(
                 f"importance guides only a quantised dtype, such as Q4_K_M, not {self.recipe.name}"
@@ -72,6 +70,10 @@ class Request(NamedTuple):
         if self.recipe and self.recipe.is_quantized:
             return f"dtype is {self.recipe.name!r}, which only GGUF holds"
         return f"types names {self.block_formats[0]!r}, which only GGUF holds"
+
+
+def _no_dtype(reason: str) -> ValueError:
+    return ValueError(f"dtype (--dtype) is missing{reason}. Give one, such as bf16 or Q4_K_M")
 
 
 def _given(**arguments: object) -> list[str]:
@@ -88,9 +90,7 @@ def _spelling(dtype: object) -> tuple[str, str]:
 def read_recipe(dtype: object, *, pure: bool) -> Recipe | None:
     if dtype is None:
         if pure:
-            raise ValueError(
-                "dtype (--dtype) is missing, and pure needs it. Give one, such as Q4_K"
-            )
+            raise _no_dtype(", and pure needs it")
         return None
     given, name = _spelling(dtype)
     if name not in RECIPES:

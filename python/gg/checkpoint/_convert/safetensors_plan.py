@@ -56,8 +56,8 @@ class SafetensorsPlan(Plan):
             )
         for weights in checkpoints:
             folder = weights.path.parent
-            config = configs.get(folder, {}) if folder == self.root else None
-            self._add_weights(weights, schemes.get(folder, Scheme()), config)
+            adapted = configs.get(folder, {}) if folder == self.root else None
+            self._add_weights(weights, schemes.get(folder, Scheme()), adapted)
         for place in contents.configs:
             config = configs[(self.root / place).parent]
             config = config_file.retyped_config(config, str(self._target.dtype))
@@ -83,7 +83,7 @@ class SafetensorsPlan(Plan):
                 raise only_an_adapter(self.root)
             advice = "Convert the subfolder of the part that the adapter was trained on"
             raise bad_file(self.root, f"its weights lie in subfolders. {advice}")
-        brought = {}
+        brought: dict[Path, Path] = {}
         for path in filter(None, replaced.values()):
             files = sorted(path.glob("*.jinja")) if path.is_dir() else [path]
             brought |= {file.relative_to(adapter.folder): file for file in files}
