@@ -85,14 +85,18 @@ def _sentences() -> Iterator[str]:
             yield from re.findall(r"[A-Z][^.]{20,120}\.", " ".join((text or "").split()))
 
 
+def sentences(count: int) -> list[str]:
+    distinct: dict[str, None] = {}
+    for sentence in _sentences():
+        distinct[sentence] = None
+        if len(distinct) == count:
+            break
+    return list(distinct)
+
+
 @functools.cache
 def minilm() -> Embeddings:
     from examples.embed import Embedder
 
-    distinct: dict[str, None] = {}
-    for sentence in _sentences():
-        distinct[sentence] = None
-        if len(distinct) == QUERIES + SENTENCES:
-            break
-    vectors = np.random.default_rng(0).permutation(Embedder()(list(distinct)))
+    vectors = np.random.default_rng(0).permutation(Embedder()(sentences(QUERIES + SENTENCES)))
     return Embeddings(vectors[:QUERIES], vectors[QUERIES:], len(vectors) - QUERIES)

@@ -16,7 +16,7 @@ from examples.llama import Llama
 
 OURS, PEER = "gg", "llama.cpp"
 _CONTEXT = 512
-_TOKENS = 32_000  # Prompts draw on this many, which every vocabulary has.
+TOKENS = 32_000  # Prompts draw on this many, which every vocabulary has.
 
 
 class LlamaCpp:
@@ -66,4 +66,4 @@ def _model(name: str, path: Path, compute: str | None, threads: int) -> Model:
 def run(
     name: str, path: Path, compute: str | None, threads: int, test: str, count: int
 ) -> tuple[float, Array]:
-    return feed(_model(name, path, compute, threads), _TOKENS, count, at_once=TESTS[test][1])
+    return feed(_model(name, path, compute, threads), TOKENS, count, at_once=TESTS[test][1])

@@ -101,7 +101,9 @@ def _file(args: argparse.Namespace, dtype: str) -> Iterator[Path]:
         if args.model == "smollm2":
             make = partial(llama_files.smollm2, dtype)
         else:
-            make = partial(llama_files.llama3_8b, dtype, args.layers, Path(folder))
+            make = partial(
+                llama_files.random_llama, llama_files.LLAMA3_8B, dtype, args.layers, Path(folder)
+            )
         with new_process() as process:
             path = process.submit(make).result()
         yield path

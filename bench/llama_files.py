@@ -1,8 +1,8 @@
-"""The GGUF files that both sides run: SmolLM2, and Llama 3 8B's shape with random weights."""
+"""The GGUF files that both sides run: SmolLM2, and larger models' shapes with random weights."""
 
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,18 +14,33 @@ from bench.real_weights import CACHE
 from examples.llama import FILES, REPOSITORY
 
 LAYERS_OF_8B = 32
-_WIDTH, _HIDDEN, _KEY_WIDTH, _VOCABULARY = 4096, 14_336, 1024, 128_256
-_MATRICES = {
-    "attn_q": (_WIDTH, _WIDTH),
-    "attn_k": (_KEY_WIDTH, _WIDTH),
-    "attn_v": (_KEY_WIDTH, _WIDTH),
-    "attn_output": (_WIDTH, _WIDTH),
-    "ffn_gate": (_HIDDEN, _WIDTH),
-    "ffn_up": (_HIDDEN, _WIDTH),
-    "ffn_down": (_WIDTH, _HIDDEN),
-}
 _BLOCK = 256
 _DISTINCT_BLOCKS = 16_381  # a prime, so that rows seldom repeat
+_HEADS, _KEY_HEADS, _HEAD_SIZE = 32, 8, 128
+
+
+class Widths(NamedTuple):
+    model: int
+    hidden: int
+    vocabulary: int
+
+    def matrices(self) -> dict[str, tuple[int, int]]:
+        queries, keys = _HEADS * _HEAD_SIZE, _KEY_HEADS * _HEAD_SIZE
+        return {
+            "attn_q": (queries, self.model),
+            "attn_k": (keys, self.model),
+            "attn_v": (keys, self.model),
+            "attn_output": (self.model, queries),
+            "ffn_gate": (self.hidden, self.model),
+            "ffn_up": (self.hidden, self.model),
+            "ffn_down": (self.model, self.hidden),
+        }
+
+
+LLAMA3_8B = Widths(4096, 14_336, 128_256)
+QWEN3_4B = Widths(
+    2560, 9728, 32_000
+)  # with fewer tokens, or the output would outweigh a few layers
 
 
 def smollm2(dtype: str) -> Path:
@@ -43,52 +58,57 @@ def smollm2(dtype: str) -> Path:
 
 
 @functools.cache
-def _blocks(storage: str) -> Array:
+def _blocks(widths: Widths, storage: str) -> Array:
     """A row for each block of the largest matrix. Repeating a few saves quantising 8 billion."""
     shape = (_DISTINCT_BLOCKS, _BLOCK)
-    values = np.random.default_rng(0).normal(0, _WIDTH**-0.5, shape).astype(np.float16)
+    values = np.random.default_rng(0).normal(0, widths.model**-0.5, shape).astype(np.float16)
     some = values if storage == "F16" else gg.cpu.quantize(values, storage).data
-    return np.resize(some, (_VOCABULARY * _WIDTH // _BLOCK, some.shape[1]))
+    return np.resize(some, (widths.vocabulary * widths.model // _BLOCK, some.shape[1]))
 
 
-def _matrix(storage: str, rows: int, columns: int, first_block: int = 0) -> Array | gg.Quantized:
-    data = _blocks(storage)[first_block : first_block + rows * columns // _BLOCK].reshape(rows, -1)
+def _matrix(
+    widths: Widths, storage: str, rows: int, columns: int, first_block: int = 0
+) -> Array | gg.Quantized:
+    data = _blocks(widths, storage)[first_block:][: rows * columns // _BLOCK].reshape(rows, -1)
     return data if storage == "F16" else gg.Quantized(data, storage)
 
 
-def _random_tensors(dtype: str, layers: int) -> dict[str, Any]:
+def _random_tensors(widths: Widths, dtype: str, layers: int) -> dict[str, Any]:
     """Q4_K_M has Q6_K where llama-quantize puts it: the output, and half the layers' v and down."""
     usual, finer = ("F16", "F16") if dtype == "F16" else ("Q4_K", "Q6_K")
-    ones = np.ones(_WIDTH, np.float32)
+    ones = np.ones(widths.model, np.float32)
     tensors = {
-        "token_embd": _matrix(usual, _VOCABULARY, _WIDTH),
-        "output": _matrix(finer, _VOCABULARY, _WIDTH),
+        "token_embd": _matrix(widths, usual, widths.vocabulary, widths.model),
+        "output": _matrix(widths, finer, widths.vocabulary, widths.model),
         "output_norm": ones,
     }
     for layer in range(layers):
         tensors |= {f"blk.{layer}.attn_norm": ones, f"blk.{layer}.ffn_norm": ones}
         is_finer = not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2
-        for name, shape in _MATRICES.items():
+        for name, shape in widths.matrices().items():
             storage = finer if is_finer and name in ("attn_v", "ffn_down") else usual
-            tensors[f"blk.{layer}.{name}"] = _matrix(storage, *shape, len(tensors))
+            tensors[f"blk.{layer}.{name}"] = _matrix(widths, storage, *shape, len(tensors))
     return {f"{name}.weight": tensor for name, tensor in tensors.items()}
 
 
-def llama3_8b(dtype: str, layers: int, folder: Path) -> Path:
-    """It has no vocabulary. With all its layers it takes 15 GiB in F16, and 4.6 in Q4_K_M."""
+def random_llama(widths: Widths, dtype: str, layers: int, folder: Path) -> Path:
+    """It has no vocabulary. Llama 3 8B takes 15 GiB in F16, and 4.6 in Q4_K_M."""
     settings: dict[str, Any] = {
         "block_count": layers,
         "context_length": 8192,
-        "vocab_size": _VOCABULARY,
-        "embedding_length": _WIDTH,
-        "feed_forward_length": _HIDDEN,
-        "attention.head_count": 32,
-        "attention.head_count_kv": 8,
+        "vocab_size": widths.vocabulary,
+        "embedding_length": widths.model,
+        "feed_forward_length": widths.hidden,
+        "attention.head_count": _HEADS,
+        "attention.head_count_kv": _KEY_HEADS,
+        "attention.key_length": _HEAD_SIZE,
+        "attention.value_length": _HEAD_SIZE,
+        "rope.dimension_count": _HEAD_SIZE,
         "attention.layer_norm_rms_epsilon": 1e-5,
         "rope.freq_base": 500_000.0,
     }
     metadata = {"general.architecture": "llama", "tokenizer.ggml.model": "no_vocab"}
     metadata |= {f"llama.{key}": value for key, value in settings.items()}
-    path = folder / f"llama3-8b-{dtype}.gguf"
-    gg.checkpoint.save(path, _random_tensors(dtype, layers), metadata)
+    path = folder / f"random-{dtype}.gguf"
+    gg.checkpoint.save(path, _random_tensors(widths, dtype, layers), metadata)
     return path

@@ -12,14 +12,14 @@ from bench.contest import Call, Unavailable
 from bench.real_weights import CACHE
 from examples.embed import HEAD_SIZE
 
-_ONNX_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+ONNX_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 
 
 def cached_file(repository: str, name: str) -> str:
     from huggingface_hub import try_to_load_from_cache
 
     if not isinstance(path := try_to_load_from_cache(repository, name), str):
-        raise Unavailable(f"no MiniLM: run `hf download {repository} {name}`")
+        raise Unavailable(f"a model is missing: run `hf download {repository} {name}`")
     return path
 
 
@@ -91,7 +91,7 @@ def torch_calls(
     ]
 
 
-def _fused_onnx(source: str) -> str:
+def fused_onnx(source: str) -> str:
     """ONNX Runtime's optimiser for transformers fuses more than a session does by itself."""
     from onnxruntime.transformers.optimizer import optimize_model
 
@@ -112,7 +112,7 @@ def onnx_calls(
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     inputs = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": 0 * ids}
-    exported = cached_file(_ONNX_REPOSITORY, "onnx/model.onnx")
+    exported = cached_file(ONNX_REPOSITORY, "onnx/model.onnx")
     return [
         Call(
             f"pooled({name}.run(None, inputs)[0], mask)",
@@ -123,5 +123,5 @@ def onnx_calls(
                 "mask": mask,
             },
         )
-        for name, path in (("exported", exported), ("fused", _fused_onnx(exported)))
+        for name, path in (("exported", exported), ("fused", fused_onnx(exported)))
     ]

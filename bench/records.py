@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
 
 import gg.cpu
-from bench.libraries import LIBRARIES
+from bench.libraries import LIBRARIES, RACED_APART
 from gg._machine import cpu_model, cpu_name, package_version
 from gg._thread_count import default_thread_count, usable_cores
 from gg._timing import Spread
@@ -96,7 +96,7 @@ def cores() -> int:
 
 
 def this_machine() -> dict[str, Any]:
-    packages = ["ml_dtypes", *(each.distribution for each in LIBRARIES.values())]
+    packages = ["ml_dtypes", *(each.distribution for each in LIBRARIES.values()), *RACED_APART]
     return {
         "cpu": cpu_name(),
         "model": cpu_model(),

@@ -31,6 +31,8 @@ LIBRARIES = {
     "onnxruntime": Library("ONNX Runtime", "onnxruntime"),
     "faiss": Library("faiss", "faiss-cpu"),
 }
+RACED_APART = ("transformers", "openvino", "nncf", "torchao")
+"""Distributions that only bench.torch_race uses."""
 PEERS = [name for name, library in LIBRARIES.items() if library.distribution]
 
 

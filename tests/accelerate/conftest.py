@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def calls(monkeypatch):
-    """`calls(name)` gives a list that gets the arguments of each call of that function of gg.cpu."""
+    """`calls(name)` is a list that gets the arguments of each call of gg.cpu's function."""
     from gg import cpu
 
     def watch(name):

@@ -237,7 +237,7 @@ def test_a_weight_is_not_decoded_on_each_call(calls):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda w: w.mul_(2),
+        lambda w: w.add_(2),
         lambda w: w.data.zero_(),
         lambda w: w[0].fill_(1),
         lambda w: w.__setitem__(0, torch.ones(64)),
@@ -249,6 +249,13 @@ def test_a_weight_is_not_decoded_on_each_call(calls):
 def test_changing_a_weight_in_place_is_an_error(change):
     with pytest.raises(RuntimeError, match="can't be changed in place"):
         change(accelerated(nn.Linear(64, 8)).weight)
+
+
+def test_a_weight_can_be_scaled_as_rwkv_does():
+    fast, x = accelerated(nn.Linear(64, 8, bias=False), "float32"), normal(3, 64)
+    before = fast(x)
+    fast.weight.div_(4)
+    assert torch.equal(fast(x), before / 4)
 
 
 def test_a_weight_can_be_replaced():

@@ -61,7 +61,7 @@ SPECIAL = {
     "big_bird": {"attention_type": "original_full"},
     "convnext": {"hidden_sizes": [32, 64], "depths": [1, 1], "num_stages": 2, "patch_size": 4},
     "deberta-v2": {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
-    "deepseek_v2": LATENT,
+    "deepseek_v2": LATENT | {"moe_intermediate_size": 96, "num_experts_per_tok": 2},
     "deepseek_v3": LATENT,
     "esm": {"position_embedding_type": "rotary", "mask_token_id": 2},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 4},

@@ -36,6 +36,8 @@ def enliven(model):
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             noise = torch.randn(parameter.shape, generator=random)
+            if not parameter.requires_grad:  # a table that the model computes, and doesn't save
+                continue
             if parameter.dim() == 2 and "relative" not in name:
                 parameter.copy_(0.7 * noise * min(parameter.shape[1], 64) ** -0.5)
             elif parameter.is_floating_point():

@@ -38,15 +38,12 @@ def is_on_sdpa(module: nn.Module) -> bool:
     return getattr(getattr(module, "config", None), "_attn_implementation", None) == "sdpa"
 
 
-def is_set(option: object) -> bool:
+def _is_set(option: object) -> bool:
     return option is not None and option is not False
 
 
 def needs_torch(options: Mapping[str, Any]) -> bool:
-    for name in options:
-        if name in _left_to_torch and is_set(options[name]):
-            return True
-    return False
+    return any(_is_set(options[name]) for name in options if name in _left_to_torch)
 
 
 def is_causal_call(module: Any, queries: int, mask: Tensor | None, option: bool | None) -> bool:

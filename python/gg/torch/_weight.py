@@ -12,6 +12,8 @@ from gg.torch._arrays import DTYPES, as_array
 from gg.torch._matrix import Matrix, find
 
 _aten = torch.ops.aten
+# Blocks follow these with their scales. Rounding again would lose most of a small sum.
+_SCALINGS = (_aten.mul_.Tensor, _aten.div_.Tensor)
 
 
 class PackedWeight(Tensor):
@@ -67,6 +69,8 @@ class PackedWeight(Tensor):
             return result  # Under inference_mode, composite operators come here whole.
         if func is _aten.copy_.default and is_whole(args[0]):
             return args[0]._assign(args[1])
+        if func in _SCALINGS and is_whole(args[0]) and isinstance(args[1], int | float):
+            return args[0]._assign(func(args[0].decode(), *args[1:]))
         if func.is_view and func is not _aten.view.dtype and isinstance(args[0], cls):
             return args[0]._view(func, args[1:], kwargs)
         names = (argument.name for argument in func._schema.arguments)

@@ -115,7 +115,7 @@ class Fused(Adopted):
         return f"gg.Fused{type(self).__name__}"
 
     def _gg_fuse(self) -> bool:
-        """Make the plan and prove it. While hooks would see the proof, it waits for a later call."""
+        """Make the plan and prove it. If hooks would see the proof, a later call does it."""
         vars(self).pop(CACHE_ATTRIBUTE, None)
         binding = _Binding(self)
         try:
@@ -145,9 +145,9 @@ class Fused(Adopted):
             x = args[0] if args else kwargs.get(first)
             if operators.is_eager(x) and len(args) <= 1 + len(names):
                 options = dict(zip(names, args[1:], strict=False), **kwargs)
-                if all(options.get(name) is None for name in unknown):
-                    if (result := _run(self, x, options)) is not None:
-                        return result
+                is_known = all(options.get(name) is None for name in unknown)
+                if is_known and (result := _run(self, x, options)) is not None:
+                    return result
             return in_torch(self, *args, **kwargs)
 
         return forward

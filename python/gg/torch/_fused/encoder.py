@@ -29,6 +29,7 @@ class _Names(NamedTuple):
     mlp: MLPNames
     norms: tuple[str, str]
     norms_first: bool
+    scale: str = "scaling"
 
 
 _QKV = ("q_proj", "k_proj", "v_proj")
@@ -56,12 +57,15 @@ _VIT = _Names(
     ("layernorm_before", "layernorm_after"),
     norms_first=True,
 )
-_CLIP = _VIT._replace(
-    attention="self_attn", output="self_attn.out_proj", norms=("layer_norm1", "layer_norm2")
+_WHISPER = _Names(
+    "self_attn",
+    _QKV,
+    "self_attn.out_proj",
+    MLPNames("fc1", "activation_fn", "fc2"),
+    ("self_attn_layer_norm", "final_layer_norm"),
+    norms_first=True,
 )
-_WHISPER = _CLIP._replace(
-    mlp=MLPNames("fc1", "activation_fn", "fc2"), norms=("self_attn_layer_norm", "final_layer_norm")
-)
+_CLIP = _WHISPER._replace(mlp=_VIT.mlp, norms=("layer_norm1", "layer_norm2"), scale="scale")
 _LAYERS = {
     "bert.BertLayer": _BERT,
     "camembert.CamembertLayer": _BERT,
@@ -92,7 +96,7 @@ class Encoder(Layer):
         self._output = Projection(part(names.output))
         self._mlp = MLP(module, names.mlp)
         self._norms = [Norm(part(name)) for name in names.norms]
-        self._norms_first, self.width = names.norms_first, self._mlp.width
+        self._norms_first, self._scale, self.width = names.norms_first, names.scale, self._mlp.width
 
     def unchanged(self, x: Tensor) -> Tensor | float:
         return x if self._norms_first else 0.0
@@ -106,9 +110,9 @@ class Encoder(Layer):
         mask = optional_array(given)
         if mask is not None:
             mask = np.broadcast_to(mask, (len(x), *mask.shape[1:]))
-            if padding_is_unread.get() and not has_hooks(options["module"]):
-                if (is_real := _real_tokens(mask, x.shape[1])) is not None:
-                    return self._without_padding(x, is_real)
+            may_skip = padding_is_unread.get() and not has_hooks(options["module"])
+            if may_skip and (is_real := _real_tokens(mask, x.shape[1])) is not None:
+                return self._without_padding(x, is_real)
         out = np.empty(x.shape, np.float32)
         for texts in _slices([x.shape[1]] * len(x)):
             mix = functools.partial(self._mix, None if mask is None else mask[texts], causal)
@@ -125,7 +129,7 @@ class Encoder(Layer):
 
     def _mix(self, mask: Array | None, causal: bool, q: Array, k: Array, v: Array) -> None:
         q, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
-        attend(q, k, v, mask, causal, self.attention.scaling, q)
+        attend(q, k, v, mask, causal, getattr(self.attention, self._scale), q)
 
     def _mix_each(self, lengths: list[int], *heads: Array) -> None:
         first = 0
