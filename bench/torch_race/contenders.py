@@ -192,7 +192,6 @@ def memory_of_load(path: Path) -> dict[str, float]:
     import gg.torch
     import gg.torch._files
 
-    transformers.logging.disable_progress_bar()
     transformers.LlamaForCausalLM, transformers.AutoConfig  # noqa: B018 - this imports them
     before = _resident("VmRSS")
     Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # forgets the peak

@@ -1,5 +1,8 @@
 """`accelerate` on transformers' models: attention, fused blocks and generation."""
 
+import copy
+import inspect
+
 import pytest
 from torch_models import (
     FORMATS,
@@ -51,12 +54,11 @@ def test_t5s_position_bias_is_added(format, calls):
     assert not casts
 
 
-@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 @pytest.mark.parametrize("family", DECODERS)
 def test_a_prompt_takes_the_first_positions_of_a_static_cache(family):
     model, ids = tiny(family), batch([3])["input_ids"]
     cache = transformers.StaticCache(config=model.config, max_cache_len=20)
-    logits = accelerated(model, "float32")(ids, past_key_values=cache).logits
+    logits = cached(accelerated(model, "float32"), ids, cache)[0]
     assert_close(logits, model(ids).logits)
 
 
@@ -71,6 +73,61 @@ def test_generation(family, options):
     )
     assert torch.equal(result.sequences, expected.sequences)
     assert_close(torch.stack(result.logits), torch.stack(expected.logits))
+
+
+def cached(model, ids, cache=None, **options):
+    """The logits and the cache, whatever this release of transformers calls it."""
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    return model(ids, use_cache=True, **{name: cache}, **options)[:2]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_tokens_one_by_one_have_the_bits_of_a_prompt(family, dtype, monkeypatch):
+    fast, ids = accelerated(tiny(family).to(dtype)), batch((80, 80))["input_ids"]
+    whole, (_, cache) = cached(fast, ids)[0], cached(fast, ids[:, :2])
+    assert is_fused(fast.model)
+    monkeypatch.setattr(transformers.DynamicCache, "update", None)  # it would copy every key
+    for index in range(2, 80):
+        assert torch.equal(cached(fast, ids[:, index, None], cache)[0][:, 0], whole[:, index])
+    assert cache.get_seq_length() == 80
+
+
+def test_a_cache_can_be_cropped_copied_and_shared():
+    def play(model):
+        ids = batch([9])["input_ids"]
+        cache = cached(model, ids[:, :4])[1]
+        cached(model, ids[:, 4:5], cache)
+        keys, twin = cache.layers[0].keys, copy.copy(cache)
+        twin.layers = list(map(copy.copy, cache.layers))
+        results = [cached(model, ids[:, i, None], each)[0] for i, each in [(5, cache), (6, twin)]]
+        results += [cached(model, ids[:, 7:8], each)[0] for each in (copy.deepcopy(cache), cache)]
+        cache.crop(-4)
+        results += [cached(model, each, cache)[0] for each in (ids[:, :1], ids[:, :2], ids[:, :1])]
+        return torch.cat([each.flatten() for each in (*results, keys, twin.layers[1].values)])
+
+    with torch.no_grad():
+        assert_close(play(accelerated(tiny("llama"), "float32")), play(tiny("llama")))
+
+
+def test_a_window_holds_in_a_cache_that_keeps_every_key():
+    model, ids = tiny("mistral"), batch([9])["input_ids"]
+    fast = accelerated(model, "float32")
+    cache = cached(fast, ids[:, :8], transformers.DynamicCache())[1]
+    assert_close(cached(fast, ids[:, 8:], cache)[0], model(ids).logits[:, 8:])
+
+
+def test_generation_gives_hidden_states_and_runs_hooks():
+    def states(model):
+        options = {"max_new_tokens": 3, "return_dict_in_generate": True}
+        result = model.generate(**batch(left=True), **options, output_hidden_states=True)
+        model.model.layers[1].register_forward_hook(lambda module, args, out: seen.append(out))
+        model.generate(**batch(left=True), **options)
+        return torch.stack([*result.hidden_states[-1], seen[-1]])
+
+    seen = []
+    assert_close(states(accelerated(tiny("llama"), "float32")), states(tiny("llama")))
+    assert len(seen) == 6
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -130,9 +130,7 @@ def test_a_gguf_answers_and_stops(smol, options):
     inputs = chats(tokenizer)
     assert not inputs["attention_mask"].all()
     ids = model.generate(**inputs, **options, max_new_tokens=60)
-    answers = ids[
-        :, inputs["input_ids"].shape[1] :
-    ]
+    answers = ids[:, inputs["input_ids"].shape[1] :]
     capital, planet = tokenizer.batch_decode(answers)
     assert "Paris" in capital
     assert "<|im_end|>" in capital

@@ -35,15 +35,19 @@ def asks_for_attention(cls: type[nn.Module]) -> bool:
 
 
 def is_on_sdpa(module: nn.Module) -> bool:
-    return getattr(getattr(module, "config", None), "_attn_implementation", None) == "sdpa"
+    config: Any = vars(module).get("config")
+    try:  # A configuration's own look-up takes longer than a small kernel.
+        return bool(object.__getattribute__(config, "_attn_implementation_internal") == "sdpa")
+    except AttributeError:
+        return getattr(config, "_attn_implementation", None) == "sdpa"
 
 
-def _is_set(option: object) -> bool:
+def is_set(option: object) -> bool:
     return option is not None and option is not False
 
 
 def needs_torch(options: Mapping[str, Any]) -> bool:
-    return any(_is_set(options[name]) for name in options if name in _left_to_torch)
+    return any(is_set(options[name]) for name in options if name in _left_to_torch)
 
 
 def is_causal_call(module: Any, queries: int, mask: Tensor | None, option: bool | None) -> bool:

@@ -5,7 +5,8 @@ for each matrix it gets a weight that is still on disk, which is then read and p
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def load(
     format = None if format is None else parse_format("load", format)
     files = open_model(path)
     format = format or files.usual_format
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), _no_bar_from_transformers():
         model = _with_weights_on_disk(files, path)
         del files  # A GGUF's vocabulary is large.
         kept = kept_modules("load", model, keep)
@@ -72,6 +73,18 @@ def _as_tensor(stored: "Stored") -> Tensor:
     if len(stored.shape) == 2 and all(stored.shape):
         return weight_on(Matrix(stored.shape, stored.read), torch.float32)
     return torch.from_numpy(np.asarray(cpu.cast(stored.read(), "float32")))
+
+
+@contextmanager
+def _no_bar_from_transformers() -> Iterator[None]:
+    """It would be full before anything was read."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    before = set_tqdm_hook(lambda make, args, options: make(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(before)
 
 
 def _with_weights_on_disk(files: "ModelFiles", path: str | os.PathLike[str]) -> Any:

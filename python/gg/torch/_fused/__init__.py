@@ -1,13 +1,17 @@
 """Blocks of transformers' models that run as a few calls of gg, with no tensor between them."""
 
-from gg.torch._fused import decoder, encoder, parts
+from gg.torch._fused import decoder, encoder, parts, step
 from gg.torch._fused.block import Fused
 
 __all__ = ["FUSED", "Fused"]
 
+_KINDS = (
+    *(parts.FusedNorm, parts.FusedMLP),
+    *(encoder.FusedEncoder, decoder.FusedDecoder, step.FusedModel),
+)
 FUSED: dict[str, type[Fused]] = {
     f"transformers.models.{family}.modeling_{family}.{name}": kind
-    for kind in (parts.FusedNorm, parts.FusedMLP, encoder.FusedEncoder, decoder.FusedDecoder)
+    for kind in _KINDS
     for family, name in (key.split(".") for key in kind._gg_plan.CLASSES)
 }
 """By the exact class, since a random input can't reveal every difference, such as a clamp."""

@@ -14,7 +14,6 @@ from gg import cpu
 from gg.torch import _operators as operators
 from gg.torch._adoption import CACHE_ATTRIBUTE, Adopted, Forward, has_own_forward, original_class
 from gg.torch._arrays import DTYPES, Array, as_array, as_tensor
-from gg.torch._attention import Attention
 from gg.torch._threads import on_torch_threads
 from gg.torch._weight import is_whole
 
@@ -28,20 +27,30 @@ class Unfit(Exception):
 
 
 class Plan:
-    """A module's forward pass on float32 arrays. The constructor raises if it can't be had."""
+    """How gg runs a module. The constructor and the proof raise if it can't."""
 
     CLASSES: ClassVar[Collection[str]]
     """Each as "family.Class"."""
     ARGUMENTS: ClassVar[Collection[str]] = ()
-    """Those of the original's, after the first, that `__call__` handles or that have no effect."""
-
-    width: int
+    """Those of the original's, after the first, that `run` handles or that have no effect."""
 
     def __init__(self, module: Any) -> None:
         raise NotImplementedError
 
-    def __call__(self, x: Array, options: dict[str, Any]) -> Array | None:
+    def prove(self, module: Any, dtype: torch.dtype) -> None:
+        raise NotImplementedError
+
+    def run(self, module: Any, x: Tensor, options: dict[str, Any], dtype: torch.dtype) -> Any:
         """None hands the call to the original, so it must come before any side effect."""
+        raise NotImplementedError
+
+
+class ArrayPlan(Plan):
+    """A plan from hidden states to hidden states, in float32."""
+
+    width: int
+
+    def __call__(self, x: Array, options: dict[str, Any]) -> Array | None:
         raise NotImplementedError
 
     def trials(self, x: Tensor, random: torch.Generator) -> list[dict[str, Any]]:
@@ -51,6 +60,31 @@ class Plan:
     def unchanged(self, x: Tensor) -> Tensor | float:
         """The part of the result that is only the input, and so proves nothing."""
         return 0.0
+
+    def run(self, module: Any, x: Tensor, options: dict[str, Any], dtype: torch.dtype) -> Any:
+        if x.dtype is not dtype or (array := as_array(x)).shape[-1:] != (self.width,):
+            return None
+        result = self(float32(array), options | {"module": module}) if array.size else None
+        return None if result is None else rounded(result, dtype)
+
+    def prove(self, module: Any, dtype: torch.dtype) -> None:
+        random = torch.Generator().manual_seed(0)
+        x = torch.randn(2, 5, self.width, generator=random, dtype=dtype, device="cpu")
+        computes = {each.matrix.packed.compute for each in module.parameters() if is_whole(each)}
+        is_exact = dtype is torch.float32 and computes <= {"float32"}
+        tolerance = _EXACT_TOLERANCE if is_exact else _ROUNDED_TOLERANCE
+        for options in self.trials(x, random):
+            expected = module._gg_original.forward(module, x, **options)
+            result = self.run(module, x, options, dtype)
+            if result is None or type(expected) is not Tensor:
+                raise Unfit
+            if (expected.shape, expected.dtype) != (result.shape, dtype):
+                raise Unfit
+            expected = expected.float()
+            last_bits = 4 * torch.finfo(dtype).eps * expected.norm()
+            allowed = tolerance * (expected - self.unchanged(x)).norm() + last_bits
+            if not (result - expected).norm() <= allowed:
+                raise Unfit
 
 
 def key_of(module: nn.Module) -> str:
@@ -85,9 +119,8 @@ class _Binding:
         self._addresses = list(map(Tensor.data_ptr, self._viewed))
         self._hooks: list[Any] = [_global_forward_hooks, _global_forward_pre_hooks]
         self._hooks += [part._forward_pre_hooks for part in inner]
-        self._hooks += [part._forward_hooks for part in inner if not isinstance(part, Attention)]
-        self._attention_hooks = [p._forward_hooks for p in inner if isinstance(p, Attention)]
-        self.dtype = self.parameters[0].dtype if self.parameters else None
+        self._output_hooks = [part._forward_hooks for part in inner]
+        self.dtype: Any = self.parameters[0].dtype if self.parameters else None
 
     def is_current(self, module: nn.Module) -> bool:
         values = map(dict.get, self._dicts, self._names)
@@ -101,10 +134,11 @@ class _Binding:
         """Whether a hook waits for a module that the plan wouldn't call."""
         if any(self._hooks):
             return True
-        # transformers leaves these behind, to collect attention weights, which "sdpa" doesn't give.
-        return any(self._attention_hooks) and any(
+        # transformers leaves its own behind. In a layer they want attention weights, which "sdpa"
+        # doesn't give, and in a model they are idle unless an option asks for more outputs.
+        return any(self._output_hooks) and any(
             getattr(hook, "__name__", "") != "output_capturing_hook"
-            for hook in itertools.chain.from_iterable(map(dict.values, self._attention_hooks))
+            for hook in itertools.chain.from_iterable(map(dict.values, self._output_hooks))
         )
 
 
@@ -123,7 +157,8 @@ class Fused(Adopted):
             plan = self._gg_plan(self)
             if binding.is_watched():
                 return True
-            _prove(self, plan, binding)
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                on_torch_threads(plan.prove)(self, binding.dtype)
             binding.plan = plan
         # Another release of transformers may name or call things differently.
         except (Unfit, AttributeError, TypeError, ValueError, RuntimeError):
@@ -145,7 +180,7 @@ class Fused(Adopted):
             x = args[0] if args else kwargs.get(first)
             if operators.is_eager(x) and len(args) <= 1 + len(names):
                 options = dict(zip(names, args[1:], strict=False), **kwargs)
-                is_known = all(options.get(name) is None for name in unknown)
+                is_known = not unknown or all(options.get(name) is None for name in unknown)
                 if is_known and (result := _run(self, x, options)) is not None:
                     return result
             return in_torch(self, *args, **kwargs)
@@ -154,25 +189,18 @@ class Fused(Adopted):
 
 
 @on_torch_threads
-def _run(module: Fused, x: Tensor, options: dict[str, Any]) -> Tensor | None:
+def _run(module: Fused, x: Tensor, options: dict[str, Any]) -> Any:
     if torch.is_autocast_enabled("cpu"):
         return None
     binding = vars(module).get(CACHE_ATTRIBUTE)
     if binding is None or not binding.is_current(module):
         module._gg_fuse()
         binding = vars(module).get(CACHE_ATTRIBUTE)
-    if (
-        binding is None
-        or (plan := binding.plan) is None
-        or x.dtype is not binding.dtype
-        or x.shape[-1:] != (plan.width,)
-        or not x.numel()
-        or binding.is_watched()
-        or _wants_gradient(x, binding, options)
-    ):
+    if binding is None or binding.plan is None or binding.is_watched():
         return None
-    result = plan(float32(as_array(x)), options | {"module": module})
-    return None if result is None else rounded(result, x.dtype)
+    if _wants_gradient(x, binding, options):
+        return None
+    return binding.plan.run(module, x, options, binding.dtype)
 
 
 def _wants_gradient(x: Tensor, binding: _Binding, options: dict[str, Any]) -> bool:
@@ -194,26 +222,4 @@ def _check_parts(module: nn.Module, binding: _Binding) -> None:
     known = (type(module).__module__, *_LIBRARY_MODULES)
     for part in module.modules():
         if part.training or has_own_forward(part) or not type(part).__module__.startswith(known):
-            raise Unfit
-
-
-@on_torch_threads
-def _prove(module: Fused, plan: Plan, binding: _Binding) -> None:
-    random = torch.Generator().manual_seed(0)
-    x = torch.randn(2, 5, plan.width, generator=random, dtype=binding.dtype, device="cpu")
-    packed = [each.matrix.packed for each in binding.parameters if is_whole(each)]  # type: ignore[attr-defined]
-    is_exact = x.dtype is torch.float32 and all(each.compute == "float32" for each in packed)
-    tolerance = _EXACT_TOLERANCE if is_exact else _ROUNDED_TOLERANCE
-    for options in plan.trials(x, random):
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            expected = module._gg_original.forward(module, x, **options)
-        result = plan(float32(as_array(x)), options | {"module": module})
-        if result is None or type(expected) is not Tensor or expected.dtype != x.dtype:
-            raise Unfit
-        if expected.shape != result.shape:
-            raise Unfit
-        expected = expected.float()
-        last_bits = 4 * torch.finfo(x.dtype).eps * expected.norm()
-        allowed = tolerance * (expected - plan.unchanged(x)).norm() + last_bits
-        if not (as_tensor(result) - expected).norm() <= allowed:
             raise Unfit

@@ -9,7 +9,7 @@ from gg import cpu
 from gg.torch._arrays import Array, as_array, optional_array
 from gg.torch._attention import is_causal_call
 from gg.torch._fused.block import Fused, Unfit, float32, key_of, rounded
-from gg.torch._fused.layer import Layer
+from gg.torch._fused.layer import Layer, cache_of
 from gg.torch._fused.parts import GATED, LLAMA_LIKE, MLP, Heads, Norm, Projection
 from gg.torch._operators import attend
 
@@ -55,22 +55,29 @@ class Decoder(Layer):
         half = both[:, :, None, :pairs]
         return half if half.tobytes() == both[..., pairs:].tobytes() else None
 
+    def rope_tables(self, given: tuple[Tensor, Tensor]) -> tuple[Array, Array] | None:
+        cos, sin = map(self._half, given)
+        return None if cos is None or sin is None else (cos, sin)
+
+    def before_attention(self, x: Array, cos: Array, sin: Array) -> tuple[Array, Array, Array]:
+        """Queries, keys and values, each (batch, tokens, heads, size)."""
+        q, k, v = self._heads(self._norms[0](x))
+        if self._head_norms:
+            self._head_norms[0](q, out=q)
+            self._head_norms[1](k, out=k)
+        return cpu.rope(q, cos, sin, out=q), cpu.rope(k, cos, sin, out=k), v
+
+    def after_attention(self, x: Array, mixed: Array) -> Array:
+        y = self._output(mixed.reshape(len(x), x.shape[1], -1), x)
+        return self._mlp.added_to(y, self._norms[1](y), y)
+
     def __call__(self, x: Array, options: dict[str, Any]) -> Array | None:
-        cache = options.get("cache")
-        if cache is None:
-            cache = options.get("past_key_values")
+        cache, attention = cache_of(options), self.attention
         if not self.takes(x, options) or not (cache is None or type(cache).__name__ in _CACHES):
             return None
-        cos, sin = map(self._half, options["position_embeddings"])
-        if cos is None or sin is None:
+        if (tables := self.rope_tables(options["position_embeddings"])) is None:
             return None
-
-        attention, normed = self.attention, self._norms[0](x)
-        q, k, v = self._heads(normed)
-        for norm, heads in zip(self._head_norms, (q, k), strict=False):
-            norm(heads, out=heads)
-        cpu.rope(q, cos, sin, out=q)
-        cpu.rope(k, cos, sin, out=k)
+        q, k, v = self.before_attention(x, *tables)
         queries, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
         if cache is not None:
             new = rounded(k, self._dtype), rounded(v, self._dtype)
@@ -78,8 +85,7 @@ class Decoder(Layer):
         mask = options.get("attention_mask")
         causal = is_causal_call(attention, x.shape[1], mask, options.get("is_causal"))
         attend(queries, k, v, optional_array(mask), causal, attention.scaling, queries)
-        y = self._output(q.reshape(*x.shape[:2], -1), x)
-        return self._mlp.added_to(y, self._norms[1](y, out=normed), y)
+        return self.after_attention(x, q)
 
 
 class FusedDecoder(Fused):

@@ -13,7 +13,7 @@ from gg.torch._adoption import has_hooks
 from gg.torch._arrays import Array, optional_array
 from gg.torch._attention import is_causal_call
 from gg.torch._fused.block import Fused, key_of
-from gg.torch._fused.layer import Layer
+from gg.torch._fused.layer import Layer, cache_of
 from gg.torch._fused.parts import MLP, Heads, MLPNames, Norm, Projection
 from gg.torch._operators import attend
 from gg.torch._padding import padding_is_unread
@@ -102,8 +102,7 @@ class Encoder(Layer):
         return x if self._norms_first else 0.0
 
     def __call__(self, x: Array, options: dict[str, Any]) -> Array | None:
-        has_cache = options.get("cache") is not None or options.get("past_key_values") is not None
-        if has_cache or not self.takes(x, options):
+        if cache_of(options) is not None or not self.takes(x, options):
             return None
         given = options.get("attention_mask")
         causal = is_causal_call(self.attention, x.shape[1], given, options.get("is_causal"))

@@ -7,10 +7,16 @@ from torch import Tensor
 
 from gg.torch._arrays import DTYPES, Array
 from gg.torch._attention import is_on_sdpa, needs_torch
-from gg.torch._fused.block import Plan
+from gg.torch._fused.block import ArrayPlan
 
 
-class Layer(Plan):
+def cache_of(options: dict[str, Any]) -> Any:
+    """By its name in newer releases of transformers, or in older ones."""
+    cache = options.get("cache")
+    return options.get("past_key_values") if cache is None else cache
+
+
+class Layer(ArrayPlan):
     attention: Any
 
     def takes(self, x: Array, options: dict[str, Any]) -> bool:

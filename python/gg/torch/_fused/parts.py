@@ -11,7 +11,7 @@ from gg import cpu
 from gg.torch._adoption import full_name, original_class
 from gg.torch._arrays import Array, optional_array
 from gg.torch._attention import Attention
-from gg.torch._fused.block import Fused, Plan, Unfit, key_of
+from gg.torch._fused.block import ArrayPlan, Fused, Unfit, key_of
 from gg.torch._layers import Linear
 from gg.torch._weight import is_whole
 
@@ -50,14 +50,15 @@ class Heads:
         self._biases = [part.bias for part in parts]
         self.size: int = getattr(attention, "head_dim", None) or attention.attention_head_size  # type: ignore[assignment]
 
-    def __call__(self, x: Array) -> list[Array]:
+    def __call__(self, x: Array) -> tuple[Array, Array, Array]:
         """Each is (..., heads, size)."""
-        results = cpu._linears(x, [matrix.packed for matrix in self._matrices], self._biases)
+        q, k, v = self._matrices
+        queries, keys, values = cpu._linears(x, (q.packed, k.packed, v.packed), self._biases)
         shape = (*x.shape[:-1], -1, self.size)
-        return [each.reshape(shape) for each in results]
+        return queries.reshape(shape), keys.reshape(shape), values.reshape(shape)
 
 
-class Norm(Plan):
+class Norm(ArrayPlan):
     CLASSES = (
         *(f"{family}.{name}RMSNorm" for family, name in _WITH_LLAMA_PARTS.items()),
         *("mixtral.MixtralRMSNorm", "phi3.Phi3RMSNorm", "qwen3_moe.Qwen3MoeRMSNorm"),
@@ -103,7 +104,7 @@ _MLPS = {
 }
 
 
-class MLP(Plan):
+class MLP(ArrayPlan):
     CLASSES = _MLPS
 
     def __init__(self, module: Any, names: MLPNames | None = None) -> None:
