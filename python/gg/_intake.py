@@ -21,7 +21,6 @@ _NUMBERS = -2  # dense floats, still to be rounded to the function's type
 _IEEE, _SATURATE, _RAISE = range(3)  # gg_overflow
 
 _SEQUENCES = (list, tuple, range)
-_COLUMNS_OF_VECTORS = ("object", "list", "large_list", "fixed_size_list")
 
 # What raw elements of each size may be. `np.save` turns bf16 and fp8 into such.
 _RAW_BITS = {
@@ -50,13 +49,9 @@ def as_array(
         if isinstance(value, np.generic):
             return np.asarray(value), _AS_ITS_DTYPE
         return _as_floats(value, function, name, will_narrow, overflow), _NUMBERS
-    # pandas and Polars have a dtype, and Arrow a type.
-    column_type = str(getattr(value, "dtype", getattr(value, "type", "")))
-    if not to_write and column_type.lower().startswith(_COLUMNS_OF_VECTORS):
-        raise TypeError(
-            f"{label} is a {type(value).__name__} of {column_type}; expected an array. "
-            + _stack_advice(f"np.asarray({name})")
-        )
+    if not to_write and _is_column_of_vectors(value):
+        advice = _stack_advice(f"np.asarray({name})")
+        raise TypeError(f"{label} is a {type(value).__name__}; expected an array. {advice}")
     if hasattr(value, "__dlpack__"):
         raw, dtype = borrow(value, label)
         if to_write and not raw.flags.writeable:
@@ -77,6 +72,13 @@ def as_array(
             f"{label} is a {type(value).__name__}; expected an array, a buffer or a DLPack "
             f"tensor{way_out}"
         ) from None
+
+
+def _is_column_of_vectors(value: object) -> bool:
+    if not type(value).__module__.startswith(("pandas", "pyarrow")):
+        return False
+    kind = str(getattr(value, "dtype", getattr(value, "type", "")))  # pandas' name, and Arrow's
+    return kind.startswith(("object", "list", "large_list", "fixed_size_list"))
 
 
 def _stack_advice(column: str) -> str:

@@ -120,9 +120,10 @@ class Quantized:
         )
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        if function is np.concatenate:
+            return _concatenate(*args, **kwargs)
         # The others go their usual way: np.shape works, and np.sum meets __array__.
-        chosen = _concatenate if function is np.concatenate else function.__wrapped__
-        return chosen(*args, **kwargs)
+        return getattr(function, "__wrapped__", function)(*args, **kwargs)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError(f"a gg.Quantized is no array. {_CONVERT}")

@@ -11,6 +11,18 @@ namespace {
 // A look at the signals takes the GIL, for which a busy Python thread makes us wait 5 ms.
 constexpr auto kTimeBetweenChecks = std::chrono::milliseconds(60);
 
+enum class Threads : uint8_t {
+    kPool,
+    kLent,
+    kAlone,  // for gg's own Python threads, which already take one core each
+};
+thread_local Threads threads_in_use = Threads::kPool;
+
+void choose(Threads threads) {
+    any_thread_has_chosen = true;
+    threads_in_use = threads;
+}
+
 OpenMpTeam team;
 int forks = 0;  // after one, the team's threads are gone, and libgomp would wait for them
 unsigned long main_thread = 0;  // the one on which Python handles signals
@@ -48,7 +60,7 @@ Ref use_lent_threads(const Call& call) {
         fail(PyExc_RuntimeError, "_use_lent_threads: nothing is lent; call _lend_openmp first");
     }
     const bool was_on = threads_in_use == Threads::kLent;
-    if (threads_in_use != Threads::kAlone) threads_in_use = on ? Threads::kLent : Threads::kPool;
+    if (threads_in_use != Threads::kAlone) choose(on ? Threads::kLent : Threads::kPool);
     return Ref(PyBool_FromLong(was_on));
 }
 
@@ -59,7 +71,7 @@ From now on, this thread's calls use no other.
 )";
 
 Ref work_alone(const Call& /*call*/) {
-    threads_in_use = Threads::kAlone;
+    choose(Threads::kAlone);
     return Ref::share(Py_None);
 }
 
@@ -80,7 +92,9 @@ const Part kPart([](PyObject* module) {
 
 }  // namespace
 
-void PythonCaller::use_team() {
+void PythonCaller::follow_choice() {
+    if (threads_in_use == Threads::kAlone) threads = 1;
+    if (threads_in_use != Threads::kLent) return;
     threads = std::clamp(team.max_threads(), 1, kMaxThreads);
     if (forks == 0) executor = &team;
 }

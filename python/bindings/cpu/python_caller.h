@@ -8,21 +8,14 @@
 
 namespace gg {
 
-inline int thread_count = 1;  // guarded by the GIL
-
-enum class Threads : uint8_t {
-    kPool,
-    kLent,
-    kAlone,  // for gg's own Python threads, which already take one core each
-};
-inline thread_local Threads threads_in_use = Threads::kPool;
+// Both are guarded by the GIL. The second spares the smallest calls a thread-local look-up.
+inline int thread_count = 1;
+inline bool any_thread_has_chosen = false;
 
 class PythonCaller final : public Caller {
 public:
     PythonCaller() : Caller(thread_count) {
-        const Threads source = threads_in_use;
-        if (source == Threads::kAlone) threads = 1;
-        if (source == Threads::kLent) use_team();
+        if (any_thread_has_chosen) follow_choice();
     }
 
     void before_long_work() override { gil_.release(); }
@@ -35,7 +28,7 @@ public:
     }
 
 private:
-    void use_team();
+    void follow_choice();
 
     Gil gil_;
     std::chrono::steady_clock::time_point next_check_;
