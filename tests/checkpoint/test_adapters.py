@@ -147,6 +147,9 @@ def test_a_tied_model_in_shards_gets_an_output_of_its_own(tmp_path):
     assert read_json(new / INDEX)["weight_map"]["lm_head.weight"] == "1.safetensors"
     assert read_json(new / "config.json")["tie_word_embeddings"] is False
 
+    tying = save_adapter(tmp_path / "tying", ON_EMBEDDING, ensure_weight_tying=True)
+    with pytest.raises(ValueError, match="lacks the update of 'lm_head'"):
+        gg.checkpoint.convert(base, tmp_path / "a", "F32", adapter=tying)
     with pytest.raises(ValueError, match="both the embedding and the output"):
         gg.checkpoint.convert(
             base / "1.safetensors", tmp_path / "a", "F32", adapter=tmp_path / "lora"

@@ -43,6 +43,9 @@ CASES = {
     "tokens": {"trainable_token_indices": [259, 101, 5]},
     "tokens of both ends": {"trainable_token_indices": {EMBEDDING: [259, 5], HEAD: [7]}},
     "the same tokens": {"trainable_token_indices": {EMBEDDING: [259], HEAD: [259]}},
+    "tied dora": {"target_modules": [EMBEDDING], "ensure_weight_tying": True, "use_dora": True},
+    "tokens and a head": {"trainable_token_indices": [259], "target_modules": [HEAD]},
+    "saved and adapted": {"modules_to_save": [EMBEDDING], "target_modules": [HEAD]},
     "tokens of the head": {"trainable_token_indices": {HEAD: [259]}},
     **{start: {"init_lora_weights": start} for start in ("gaussian", "orthogonal", "mica", "nora")},
 }

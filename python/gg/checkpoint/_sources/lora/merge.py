@@ -80,6 +80,12 @@ class _Merger:
     def _share(self, changes: dict[str, dict[str, Stored]]) -> None:
         """What PEFT does to one of two tied modules that reaches the other."""
         embedding = str(self._embedding)
+        is_adapted = parts_of.EMBEDDING_DOWN in changes.get(embedding, {})
+        if self._lora.keeps_ties and is_adapted and parts_of.DOWN not in changes.get(HEAD, {}):
+            raise FormatError(
+                f"it sets ensure_weight_tying, but lacks the update of {quoted(HEAD)} that PEFT "
+                f"saves with that. {MERGE_WITH_PEFT}"
+            )
         for one, other in ((embedding, HEAD), (HEAD, embedding)):
             parts, module = changes.get(one, {}), self._names.get(one, one)
             shared = {}
