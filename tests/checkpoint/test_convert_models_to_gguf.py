@@ -302,7 +302,7 @@ def with_model(**changes):
         (with_model(ignore_merges=True), "with ignore_merges"),
         (with_model(merges=[["a b", "c"]]), "not a pair"),
         (with_model(vocab={"a": 0, "b": 0}), "share the id 0"),
-        (with_model(vocab={"a": 1}), "'a' and '<|start|>' share the id 1"),
+        (with_model(vocab={"a": 1}), "the added token '<|start|>' the id of 'a'"),
         (with_model(vocab={"a": 1.0}), "the id of 'a' is 1.0, not an integer"),
         (with_model(vocab={"a": 262}), "the model's vocab_size is 262"),
         ({"pre_tokenizer": {"type": "Metaspace"}}, "'Metaspace'"),

@@ -39,6 +39,7 @@ def save_zeros(path, tensors):
 
 def save_tokenizer_as_large_as_llama3s(folder):
     model = folders.tokenizer()["model"]
+    model["vocab"] |= {t["content"]: t["id"] for t in folders.tokenizer()["added_tokens"]}
     model["vocab"] |= {f"Ġword{number}": number for number in range(262, 128_000)}
     model["merges"] = [[f"Ġw{n % 9999}", f"ord{n // 7}"] for n in range(280_000)]
     text = json.dumps(folders.tokenizer() | {"model": model}, indent=2, ensure_ascii=False)

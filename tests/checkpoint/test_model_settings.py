@@ -281,6 +281,9 @@ def test_an_embedders_prompts_are_named(folder, convert):
     save_json(folder / "config_sentence_transformers.json", settings)
     convert()
     assert convert.warnings.endswith(r"'Q:\n' for 'query', its default_prompt_name")
+    save_json(folder / "sentence_bert_config.json", {"modality_config": {"message": {"a": 1}}})
+    convert()
+    assert "wraps each text in the chat template" in convert.warnings
     edit_json(folder / "1_Pooling" / "config.json", pooling_mode="mean")
     assert "include_prompt is false" in refusal(folder)
 

@@ -1,5 +1,6 @@
 """How a model generates unless told otherwise: where it stops, and how it samples."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -108,7 +109,7 @@ def sampling_settings(metadata: Mapping[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, (name, _) in _SAMPLING.items():
         value = given.get(_PREFIX + name)
-        if isinstance(value, (int, float)):
+        if isinstance(value, (int, float)) and math.isfinite(value):
             settings[key] = max(int(value), 0) if key == "top_k" else max(float(value), 0.0)
     penalty = {key: settings.pop(key) for key in ["repetition_penalty"] if settings.get(key)}
     if not settings or settings.get("temperature") == 0:

@@ -1,5 +1,6 @@
 """The way back: the transformers model that a GGUF file holds, whoever wrote it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -97,7 +98,8 @@ def _settings(family: Family, keys: Settings, checkpoint: Checkpoint) -> dict[st
     if family.embedding.gguf not in checkpoint:
         raise _missing(family.embedding.gguf)
     # llama.cpp counts the tokens itself, so the key may be absent, or stale.
-    keys = Settings({**keys.values, "vocab_size": checkpoint[family.embedding.gguf].shape[0]})
+    rows = math.prod(checkpoint[family.embedding.gguf].shape[:-1])
+    keys = Settings({**keys.values, "vocab_size": rows})
     for name, key in family.keys.items():
         first, *copies = key.gguf
         value = key.value(keys, first, values)

@@ -32,9 +32,15 @@ def add_tokens(files: TokenizerFiles, tokens: Tokens) -> None:
         if number >= len(tokens) and not must_fit:
             left_out.append(text)
             continue
+        if text not in tokens.ids and number < len(tokens) and tokens.texts[number]:
+            raise FormatError(
+                f"the ids of its vocab have gaps, so transformers gives the added token "
+                f"{quoted(text)} the id of {quoted(tokens.texts[number])}. List it in the vocab too"
+            )
         is_control = token.get("special") or _LOOKS_LIKE_CONTROL.fullmatch(text)
+        next_id += text not in tokens.ids
         tokens.place(number, text, TokenType.CONTROL if is_control else TokenType.USER_DEFINED)
-        entries[text], next_id = token, max(next_id, number + 1)
+        entries[text] = token
         moved += [text] * (stated_id not in (None, number))
     if moved:
         files.warnings.append(

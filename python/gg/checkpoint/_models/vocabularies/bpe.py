@@ -60,8 +60,7 @@ def _read(files: TokenizerFiles, tokens: Tokens) -> dict[str, Any]:
     for step in files.steps("decoder", "decoders"):
         if step.get("type") != "ByteLevel":
             raise unrunnable(f"the decoder has the step {shown(step.get('type'))}")
-    for text, number in model.part("vocab").values.items():
-        tokens.place(number, text, TokenType.NORMAL)
+    tokens.place_ordinary(model.part("vocab").values)
     return {
         "model": "gpt2",
         "pre": pre,
@@ -118,7 +117,7 @@ def _merges(model: Settings) -> list[str]:
 
 
 def _merge(merge: object) -> str:
-    if isinstance(merge, list) and all(isinstance(part, str) for part in merge):
+    if type(merge) is list and len(merge) == 2 and type(merge[0]) is type(merge[1]) is str:
         merge = " ".join(merge)
     if not isinstance(merge, str) or merge.count(" ") != 1:
         raise FormatError(f"merges holds {shown(merge)}, which is not a pair of byte-level tokens")

@@ -1,6 +1,6 @@
 """The table of tokens that every kind of vocabulary fills."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -40,6 +40,16 @@ class Tokens:
                 f"{quoted(self.texts[number])} and {quoted(text)} share the id {number}"
             )
         self.texts[number], self.types[number], self.ids[text] = text, int(kind), number
+
+    def place_ordinary(self, ids: Mapping[str, Any]) -> None:
+        """The first tokens of an empty table."""
+        texts, types, normal, size = self.texts, self.types, int(TokenType.NORMAL), len(self)
+        for text, number in ids.items():
+            if type(number) is int and 0 <= number < size and types[number] != normal:
+                texts[number], types[number] = text, normal
+            else:
+                self.place(number, text, TokenType.NORMAL)  # which says what is wrong
+        self.ids = dict(ids)
 
     def of_type(self, kind: TokenType) -> list[int]:
         wanted = int(kind)
