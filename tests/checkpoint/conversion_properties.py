@@ -143,7 +143,7 @@ _CHAT_FILES = {
         "added_tokens_decoder": {"4": {"content": "<t>", "rstrip": False}},
         "chat_template": [{"name": "default", "template": "{{ eos_token }}"}],
     },
-    "generation_config.json": {"eos_token_id": [1, 4], "top_k": 5, "stop_strings": ["<t>"]},
+    "generation_config.json": {"eos_token_id": [0, 4], "top_k": 5, "stop_strings": ["<t>"]},
 }
 _EMBEDDER_FILES = {
     "added_tokens.json": {"<t>": 4},

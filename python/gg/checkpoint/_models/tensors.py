@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from gg.checkpoint._common.messages import FormatError, quoted, some_of
 from gg.checkpoint._models.config import Config
-from gg.checkpoint._models.families.schema import Family
+from gg.checkpoint._models.families.schema import Family, Part
+from gg.checkpoint._models.settings import Settings
 from gg.checkpoint._sources.source import Source, are_equal
 
 # Older checkpoints store the rope's frequencies, which follow from the configuration.
@@ -22,26 +23,18 @@ def arrange(
     layers = f"num_hidden_layers is {settings.count('num_hidden_layers')}"
     arranged, surplus = dict[str, Source](), dict(found)
     for part in family.parts(settings):
-        tensor = found.get(part.name)
-        if tensor is None:
+        wanted = part.layout.sources(part.name, settings)
+        if missing := [name for name in wanted if name not in found]:
             if part.is_bias or (part is family.output and (is_tied or not needs_output)):
                 continue
             reason = "tie_word_embeddings is not true" if part is family.output else layers
             raise FormatError(
-                f"the model needs the tensor {quoted(part.name)}, which its weights lack ({reason})"
+                f"the model needs the tensor {quoted(missing[0])}, which its weights lack "
+                f"({reason})"
             )
-        if part.switch and not settings.flag(part.switch):
-            raise FormatError(
-                f"transformers leaves out the tensor {quoted(tensor.name)}, since {part.switch} "
-                "is not true. Set that in config.json, or remove the tensor"
-            )
-        part.check_shape(tensor.name, tensor.shape, settings)
-        if not tensor.type.is_float:
-            raise FormatError(
-                f"tensor {quoted(tensor.name)} is {quoted(tensor.type.name)}, no float"
-            )
-        arranged[part.gguf] = part.layout.written(tensor, settings)
-        surplus.pop(part.name, None)
+        arranged[part.gguf] = _written(part, [found[name] for name in wanted], settings)
+        for name in wanted:
+            surplus.pop(name, None)
 
     names = [tensor.name for tensor in surplus.values()]
     if misfits := [name for name in names if not name.endswith(_DERIVED)]:
@@ -52,6 +45,19 @@ def arrange(
     if names:
         warnings.append(f"left out, since llama.cpp computes them: {some_of(names)}")
     return arranged
+
+
+def _written(part: Part, sources: list[Source], settings: Settings) -> Source:
+    if part.switch and not settings.flag(part.switch):
+        raise FormatError(
+            f"transformers leaves out the tensor {quoted(sources[0].name)}, since {part.switch} "
+            "is not true. Set that in config.json, or remove the tensor"
+        )
+    if other := next((tensor for tensor in sources if not tensor.type.is_float), None):
+        raise FormatError(f"tensor {quoted(other.name)} is {quoted(other.type.name)}, no float")
+    tensor = part.layout.written(sources, settings)
+    part.check_shape(tensor.name, tensor.shape, settings)
+    return tensor
 
 
 def _with_full_names(tensors: Mapping[str, Source], family: Family) -> dict[str, Source]:

@@ -1,7 +1,7 @@
 """What a family of models is made of. One description serves to write a GGUF and to load one."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,10 +30,14 @@ class Key(NamedTuple):
 
 
 class Layout:
-    """How a tensor's values lie in the GGUF. This one leaves them as they are."""
+    """How a GGUF's tensor is made of transformers'. This one takes a single tensor as it is."""
 
-    def written(self, tensor: Source, config: Settings) -> Source:
-        return tensor
+    def sources(self, name: str, config: Settings) -> list[str]:
+        """The tensors that a part's name stands for: several, if the layout stacks them."""
+        return [name]
+
+    def written(self, tensors: Sequence[Source], config: Settings) -> Source:
+        return tensors[0]
 
     def rows(self, count: int, config: Settings) -> NDArray[np.intp] | None:
         """For each of transformers' rows, the file's row that holds it. None if none has moved."""
@@ -43,8 +47,8 @@ class Layout:
 class RotaryPairs(Layout):
     """transformers turns element j of a head with j + size / 2, where llama.cpp wants 2j + 1."""
 
-    def written(self, tensor: Source, config: Settings) -> Source:
-        return Interleaved(tensor, config.count("head_dim"))
+    def written(self, tensors: Sequence[Source], config: Settings) -> Source:
+        return Interleaved(tensors[0], config.count("head_dim"))
 
     def rows(self, count: int, config: Settings) -> NDArray[np.intp]:
         return np.arange(count).reshape(-1, config.count("head_dim") // 2, 2).swapaxes(1, 2).ravel()
@@ -55,7 +59,7 @@ class Part(NamedTuple):
 
     name: str  # in transformers
     gguf: str
-    shape: tuple[tuple[str, ...], ...]  # each axis is the product of these settings
+    shape: tuple[tuple[str, ...], ...]  # in GGUF. Each axis is the product of these settings
     layout: Layout = Layout()
     switch: str | None = None  # the setting without which transformers has no such tensor
 
