@@ -113,8 +113,9 @@ struct BlockFormat {
     // ggml's kernels would have to negate.
     constexpr int largest_level() const {
         int largest = has_table ? 0 : codes.zero > 0 ? codes.zero : codes.highest();
-        for (const int level : table) {
-            if (level > largest || -level > largest) largest = level > 0 ? level : -level;
+        for (const int8_t level : table) {
+            const int size = level < 0 ? -level : +level;
+            if (size > largest) largest = size;
         }
         return largest;
     }

@@ -30,7 +30,7 @@ class Region {
 public:
     // `bytes` is whole pages.
     std::shared_ptr<char> take(int64_t bytes) {
-        if (bytes > end_ - next_) replace(std::max(bytes, kRegionBytes));
+        if (next_ == nullptr || bytes > end_ - next_) replace(std::max(bytes, kRegionBytes));
         next_ += bytes;
         const std::shared_ptr<char> map = next_ == end_ ? std::move(map_) : map_;
         return {next_ - bytes, [map, bytes](char* weight) {
