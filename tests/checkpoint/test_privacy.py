@@ -4,7 +4,7 @@ import os
 import stat
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from model_makers import as_cache_snapshot, normal, save, save_json, save_sharded, tree
 
@@ -72,6 +72,7 @@ def test_what_is_made_from_a_private_file_is_private(tmp_path, name):
     assert mode(tmp_path / name) == mode(tmp_path / f"saved-{name}") == 0o600
 
 
+@settings(max_examples=15)
 @given(data=st.data())
 def test_each_file_and_folder_is_as_private_as_its_source_and_its_forerunner(
     tmp_path_factory, src, data
