@@ -11,6 +11,8 @@ from processes import run_python
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OPTIONAL_MODULES = ["torch", "jax", "dask", "distributed", "zarr", "safetensors", "gguf"]
+DOWNLOADERS = ["transformers", "sentence_transformers"]
+QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TQDM_DISABLE": "1", "HF_HUB_VERBOSITY": "error"}
 
 
 def examples(page):
@@ -25,7 +27,9 @@ def imports(example, module):
 
 
 def is_slow(example):
-    return imports(example, "jax") or "LocalCluster" in example
+    return (
+        any(imports(example, name) for name in ("jax", *DOWNLOADERS)) or "LocalCluster" in example
+    )
 
 
 def cases():
@@ -42,12 +46,12 @@ def cases():
 def test_the_examples_run(page, blocks, tmp_path):
     missing = [
         module
-        for module in OPTIONAL_MODULES
+        for module in (*OPTIONAL_MODULES, *DOWNLOADERS)
         if any(imports(block, module) for block in blocks) and not importlib.util.find_spec(module)
     ]
     runnable = [block for block in blocks if not any(imports(block, name) for name in missing)]
     code = f"for _block in {runnable!r}: exec(compile(_block, {str(page)!r}, 'exec'))"
-    run_python(code, cwd=tmp_path)
+    run_python(code, cwd=tmp_path, **QUIET)
     if missing:
         pytest.skip(f"could not import {', '.join(missing)}; the other examples ran")
 

@@ -11,7 +11,7 @@ from bench.rows import scaling
 
 ROOT = Path(__file__).parents[2]
 RESULTS = "bench/results"
-MARKED_PAGES = ("docs/performance.md", "README.md", "docs/search.md")
+MARKED_PAGES = ("docs/performance.md", "README.md", "docs/search.md", "docs/torch.md")
 # The machine that the guide is about. The full tables show every results file.
 MAIN_MACHINE = "zen5"
 

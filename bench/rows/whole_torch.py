@@ -27,12 +27,14 @@ SECTIONS = (
         _WITH_ERRORS,
     ),
     Section("torch-float32", "`accelerate` in float32", "The same work, unrounded.", _WITH_ERRORS),
+    Section("torch-formats", "Other formats", "gg alone is Q8_0.", _WITH_ERRORS),
     Section(
         "torch-gguf",
         "`load` on a GGUF",
         "For gg and transformers, tg128 is a greedy `generate` from one token; transformers, which "
         "expands the file to floats, stops after 16. llama.cpp's doesn't sample. pp512 reads 512 "
         "tokens and keeps the last logits. The 4B file has random weights: 4 layers of Qwen3-4B's "
-        "widths, and 32,000 tokens. Memory is resident memory beyond the imports.",
+        "widths, and 32,000 tokens. Memory is resident memory beyond the imports, which "
+        "include the pages of torch's code that loading touches, about 13 MB.",
     ),
 )

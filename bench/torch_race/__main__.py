@@ -98,7 +98,7 @@ def _rows(
         }
         timings = {
             label: Timing(
-                role={OURS: "ours", ALONE: "reference"}.get(label, "peer"),
+                role="ours" if label == OURS else "reference" if name.startswith(OURS) else "peer",
                 code=name,
                 seconds=rounded(statistics.median(each[label]) * sides[name].work),
                 work=sides[name].work,
@@ -129,6 +129,8 @@ def _forward(work: str, processes: Processes, args: argparse.Namespace) -> Itera
     names = [OURS, EXACT, TORCH, contenders.DYNAMIC]
     if work.startswith("MiniLM"):
         names += [ONNX, contenders.OPENVINO, contenders.TORCHAO]
+    formats = contenders.OTHER_FORMATS if work.startswith("bert") else []
+    names += formats
     inputs = processes.call(TORCH, works.inputs, work)
     results, missing = {}, {}
     for name in (name for name in names if name not in args.without):
@@ -147,9 +149,18 @@ def _forward(work: str, processes: Processes, args: argparse.Namespace) -> Itera
         )
         for name, result in results.items()
     }
-    seconds, exact = _race(sides, args.rounds), {EXACT: sides.pop(EXACT), TORCH: sides[TORCH]}
-    yield from _rows(f"torch-Q8_0/{work}", seconds, sides, _target(work), missing)
-    yield from _rows(f"torch-float32/{work}", seconds, exact, {TORCH: 1.0}, {})
+    seconds = _race(sides, args.rounds)
+    peers = [name for name in sides if not name.startswith(OURS)]
+
+    def only(*names: str) -> dict[str, Side]:
+        return {name: sides[name] for name in names}
+
+    yield from _rows(f"torch-Q8_0/{work}", seconds, only(OURS, *peers), _target(work), missing)
+    yield from _rows(f"torch-float32/{work}", seconds, only(EXACT, TORCH), {TORCH: 1.0}, {})
+    if formats:
+        yield from _rows(
+            f"torch-formats/{work}", seconds, only(OURS, EXACT, *formats, TORCH), {}, {}
+        )
 
 
 def _gguf(work: str, processes: Processes, args: argparse.Namespace) -> Iterator[Result]:

@@ -19,6 +19,7 @@ from bench.real_weights import CACHE
 from bench.torch_race import works
 
 OURS, EXACT, TORCH = "gg", "gg float32", "torch"
+OTHER_FORMATS = [f"gg {name}" for name in ("bfloat16", "Q6_K", "Q5_K", "Q4_K", "Q4_0")]
 DYNAMIC, TORCHAO = "torch int8", "torchao int8"
 ONNX, OPENVINO = "ONNX Runtime int8", "OpenVINO int8"
 TRANSFORMERS, LLAMA_CPP = "transformers", llama_contenders.PEER
@@ -36,8 +37,8 @@ def _torch_model(name: str, work: str) -> Any:
     import gg.torch
 
     model = works.float32_model(work)
-    if name in (OURS, EXACT):
-        return gg.torch.accelerate(model, "Q8_0" if name == OURS else "float32")
+    if name.startswith(OURS):
+        return gg.torch.accelerate(model, name.partition(" ")[2] or "Q8_0")
     if name == DYNAMIC:
         quantization: Any = torch.ao.quantization
         per_row = {torch.nn.Linear: quantization.per_channel_dynamic_qconfig}
@@ -193,9 +194,11 @@ def memory_of_load(path: Path) -> dict[str, float]:
     import gg.torch._files
 
     transformers.LlamaForCausalLM, transformers.AutoConfig  # noqa: B018 - this imports them
-    before = _resident("VmRSS")
+    before, code_before = _resident("VmRSS"), _resident("RssFile")
     Path("/proc/self/clear_refs").write_text("5", encoding="ascii")  # forgets the peak
     _model = gg.torch.load(path)
+    # torch's library is paged in as its code first runs. No page of the model's file is mapped.
+    before += _resident("RssFile") - code_before
     fields = {"memory after load, over the file": "VmRSS", "its peak, over the file": "VmHWM"}
     return {
         label: (_resident(field) - before) / path.stat().st_size for label, field in fields.items()

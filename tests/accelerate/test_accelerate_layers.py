@@ -62,6 +62,7 @@ def test_a_layer_multiplies_by_the_weight_that_it_reports(k, n, leading, format,
     bound = share * (x.abs().amax(-1, keepdim=True) * weight.abs().sum(1) + 1)
     result = layer(x)
     assert (result.shape, result.dtype) == (expected.shape, torch.float32)
+    assert result.is_contiguous()
     assert ((result - expected).abs() <= bound).all()
 
 
@@ -160,6 +161,23 @@ def test_what_gg_does_not_understand_gives_the_same_result(make):
     assert torch.equal(gg.torch.accelerate(model)(x), expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_part_stays_in_torch():
+    model, x = nn.Sequential(torch.jit.script(mlp()), nn.Linear(10, 3)), normal(3, 64)
+    expected = model(x)
+    assert_close(gg.torch.accelerate(model, "float32")(x), expected)
+    assert is_packed(model[1])
+
+
+def test_it_works_inside_inference_mode():
+    x = normal(3, 64)
+    with torch.inference_mode():
+        fast = gg.torch.accelerate(mlp(), "float32")
+        inside = fast(x)
+    assert_close(inside, mlp()(x))
+    assert torch.equal(fast(x), inside)
+
+
 def test_a_hook_added_later_runs():
     model, x = accelerated(mlp()), normal(3, 64)
     before = model(x)
@@ -185,6 +203,7 @@ def test_shared_weights_are_packed_once_and_held_once(calls):
     assert fast.output.weight is fast.embedding.weight
     assert is_packed(fast.embedding)
     assert_close(fast(ids), model(ids), "Q8_0")
+    assert fast.embedding(ids.expand(2, 3).clone().T).is_contiguous()
     with pytest.raises(IndexError):
         fast(torch.tensor([50]))
 

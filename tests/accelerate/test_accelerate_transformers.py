@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 
 import pytest
 from torch_models import (
@@ -222,6 +223,26 @@ def test_a_gradient_through_a_fused_layer_is_an_error(family):
         accelerated(tiny(family))(inputs_embeds=normal(1, 3, 64).requires_grad_())
 
 
+def test_a_gradient_for_the_cache_is_an_error():
+    fast, ids = accelerated(tiny("llama")), batch([4])["input_ids"]
+    cache = cached(fast, ids)[1]
+    cache.layers[1].values = cache.layers[1].values.clone().requires_grad_()
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        cached(fast, ids[:, :1], cache)
+
+
+def test_a_users_own_attention_function_is_called(monkeypatch):
+    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+    def own(module, q, *others, **options):
+        return q.transpose(1, 2), None
+
+    model = tiny("llama")
+    fast = accelerated(model, "float32")
+    monkeypatch.setitem(ALL_ATTENTION_FUNCTIONS._global_mapping, "sdpa", own)
+    assert_close(fast(**batch()).logits, model(**batch()).logits)
+
+
 def _halve_by_hook(layer):
     layer.mlp.up_proj.register_forward_hook(lambda module, args, out: out / 2)
 
@@ -290,6 +311,7 @@ def test_a_layer_that_fails_its_proof_falls_back(format, monkeypatch):
     fast = accelerated(model, format)
     assert not any(map(is_fused, layers_of(fast)))
     assert is_packed(fast)
+    assert b"_fused" not in pickle.dumps(fast)
     assert_close(fast(**inputs).logits, model(**inputs).logits, format)
 
 

@@ -1,5 +1,7 @@
 """Real models in Q8_0, through their usual entry points."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from torch_models import accelerated, error, torch
@@ -7,7 +9,7 @@ from torch_models import accelerated, error, torch
 import gg.checkpoint
 import gg.torch
 from bench.embeddings import sentences
-from processes import linux_only
+from processes import linux_only, run_python
 
 transformers = pytest.importorskip("transformers")
 
@@ -158,9 +160,10 @@ def test_a_gguf_has_the_logits_that_transformers_gets_from_it(smol, smol_gguf):
 
 @linux_only
 def test_loading_takes_little_more_memory_than_the_file(smol_gguf):
-    from bench.torch_race.contenders import memory_of_load
-    from bench.whole_models import new_process
-
-    with new_process() as process:
-        shares = process.submit(memory_of_load, smol_gguf).result().values()
-    assert all(0.9 < share < 1.15 for share in shares)
+    code = f"""
+        import pathlib
+        from bench.torch_race.contenders import memory_of_load
+        print(*memory_of_load(pathlib.Path({str(smol_gguf)!r})).values())
+    """
+    held, peak = map(float, run_python(code, cwd=Path(__file__).parents[2]).split())
+    assert 0.9 < held <= peak < 1.15

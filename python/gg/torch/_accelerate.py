@@ -3,14 +3,14 @@
 import fnmatch
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from gg import cpu
-from gg.torch._adoption import Adopted, adopted_class, has_hooks, has_own_forward, original_class
+from gg.torch._adoption import adopt, disown, has_hooks, has_own_forward, original_class
 from gg.torch._arrays import DTYPES, as_array
 from gg.torch._attention import Attention, is_on_sdpa
 from gg.torch._formats import parse_format
@@ -128,7 +128,7 @@ class Weight:
             tensor = weight_on(Matrix(rows.shape, lambda: rows), tensor.dtype, transposed)
         tensor.matrix.pack(format)
         for place, kind in zip(self._places, self._kinds(), strict=True):
-            _adopt(place.module, kind)
+            adopt(place.module, kind)
         self.replace(tensor)
 
     def replace(self, tensor: Tensor) -> None:
@@ -139,30 +139,22 @@ class Weight:
 def weights_of(model: nn.Module) -> list[Weight]:
     places = defaultdict(list)
     for module in model.modules():
-        for name, tensor in (module._parameters | module._buffers).items():
+        for name, tensor in (*module._parameters.items(), *module._buffers.items()):
             if tensor is not None:
                 identity = tensor.matrix if is_whole(tensor) else tensor  # type: ignore[attr-defined]
                 places[id(identity)].append(_Place(module, name))
     return [Weight(each) for each in places.values()]
 
 
-def _adopt(module: nn.Module, kind: type[Adopted]) -> None:
-    module.__class__ = adopted_class(kind, original_class(module))
-
-
-def _children_first(model: nn.Module) -> Iterator[nn.Module]:
-    return reversed(list(model.modules()))
-
-
 def adopt_blocks(model: nn.Module, kept: set[nn.Module]) -> None:
-    for module in _children_first(model):
+    for module in reversed(list(model.modules())):  # children first
         kind = kind_of(original_class(module))
         if kind is None or module in kept or has_own_forward(module):
             continue
         if kind is IgnoresPadding or (kind is Attention and is_on_sdpa(module)):
-            _adopt(module, kind)
+            adopt(module, kind)
         elif issubclass(kind, Fused) and kept.isdisjoint(module.modules()):
-            _adopt(module, kind)
+            adopt(module, kind)
             if not module._gg_fuse():  # type: ignore[operator]
-                module.__class__ = original_class(module)
+                disown(module)
     cpu.release_memory()

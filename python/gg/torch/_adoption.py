@@ -45,6 +45,15 @@ def adopted_class(kind: type[Adopted], original: type[nn.Module]) -> type[Adopte
     return adopted  # type: ignore[no-any-return]
 
 
+def adopt(module: nn.Module, kind: type[Adopted]) -> None:
+    module.__class__ = adopted_class(kind, original_class(module))
+
+
+def disown(module: nn.Module) -> None:
+    module.__class__ = original_class(module)
+    vars(module).pop(CACHE_ATTRIBUTE, None)
+
+
 def original_class(module: nn.Module) -> type[nn.Module]:
     original: type[nn.Module] = vars(type(module)).get("_gg_original", type(module))
     return original

@@ -6,7 +6,7 @@ a function under the name, which takes the adopted modules and passes all others
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ class Attention(Adopted):
 
 def asks_for_attention(cls: type[nn.Module]) -> bool:
     """Whether its `forward` takes its attention function from transformers' registry."""
-    code = getattr(inspect.unwrap(cls.forward), "__code__", None)
+    code = getattr(inspect.unwrap(inspect.getattr_static(cls, "forward")), "__code__", None)
     return code is not None and "ALL_ATTENTION_FUNCTIONS" in code.co_names
 
 
@@ -40,6 +40,10 @@ def is_on_sdpa(module: nn.Module) -> bool:
         return bool(object.__getattribute__(config, "_attn_implementation_internal") == "sdpa")
     except AttributeError:
         return getattr(config, "_attn_implementation", None) == "sdpa"
+
+
+def attends_on_gg(module: nn.Module) -> bool:
+    return is_on_sdpa(module) and _register()()
 
 
 def is_set(option: object) -> bool:
@@ -107,9 +111,13 @@ def _taking_adopted(in_torch: Forward) -> Forward:
 
 
 @functools.cache
-def _register() -> None:
-    from transformers import AttentionInterface
+def _register() -> Callable[[], bool]:
+    """The result says whether gg has the name now. A user's own function is never passed over."""
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward as in_torch
+    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS as registry
 
-    in_torch = AttentionInterface()["sdpa"]
+    ours = _taking_adopted(in_torch)
     _left_to_torch.update(set(inspect.signature(in_torch).parameters) - _UNDERSTOOD)
-    AttentionInterface.register("sdpa", _taking_adopted(in_torch))
+    if registry["sdpa"] is in_torch:
+        registry.register("sdpa", ours)
+    return lambda: registry["sdpa"] is ours

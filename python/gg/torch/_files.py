@@ -70,6 +70,8 @@ def _read(file: TensorFile, entry: TensorEntry, rows: Any = None) -> Values:
 def _stored_tensors(weights: Weights, checkpoint: Checkpoint) -> dict[str, Stored]:
     tensors = {}
     for file in weights.files:
+        # Without its vocabulary, which would otherwise stay in memory until all is read.
+        file = file._replace(header=file.header._replace(metadata={}))
         for entry in file.header.tensors:
             values = checkpoint[entry.name]  # which refuses a type that gg can't read
             is_float = not isinstance(values, np.ndarray) or "float" in values.dtype.name

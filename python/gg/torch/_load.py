@@ -43,7 +43,6 @@ def load(
     format = format or files.usual_format
     with torch.inference_mode(False), _no_bar_from_transformers():
         model = _with_weights_on_disk(files, path)
-        del files  # A GGUF's vocabulary is large.
         kept = kept_modules("load", model, keep)
         # The largest first, while there is room for it twice.
         weights = sorted(weights_of(model), key=lambda weight: -weight.tensor.numel())

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from gg import cpu
+from gg._quantized import BLOCK_FORMATS
 from gg.torch._arrays import DTYPES, as_tensor
-from gg.torch._formats import EXACT, Values, pack_as
+from gg.torch._formats import Values, pack_as
 from gg.torch._threads import on_torch_threads
 
 # Code that computes with `layer.weight` in torch keeps coming back. A look at it doesn't.
@@ -70,9 +71,9 @@ class Matrix:
         return values
 
     def describe(self) -> str:
-        stored = self.packed.format
-        is_usual = self.format != EXACT or stored == EXACT
-        return f"format={stored}" + ("" if is_usual else ", compute=float32")
+        stored, compute = self.packed.format, self.packed.compute
+        is_usual = compute == ("int8" if stored in BLOCK_FORMATS else "float32")
+        return f"format={stored}" + ("" if is_usual else f", compute={compute}")
 
 
 def find(handle: Any) -> Matrix:

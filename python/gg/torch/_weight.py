@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from gg import cpu
+from gg._quantized import BLOCK_FORMATS
 from gg.torch import _operators as operators
 from gg.torch._arrays import DTYPES, as_array
 from gg.torch._matrix import Matrix, find
@@ -193,7 +194,7 @@ def weight_on(matrix: Matrix, dtype: torch.dtype, transposed: bool = False) -> P
 
 def _holding(packed: cpu.Packed) -> Matrix:
     matrix = Matrix(packed.shape, packed.unpack)
-    is_exact = packed.compute == "float32" and packed.format.isupper()
+    is_exact = packed.compute == "float32" and packed.format in BLOCK_FORMATS
     matrix.hold(packed, "float32" if is_exact else packed.format)
     return matrix
 

@@ -161,7 +161,7 @@ class Fused(Adopted):
                 on_torch_threads(plan.prove)(self, binding.dtype)
             binding.plan = plan
         # Another release of transformers may name or call things differently.
-        except (Unfit, AttributeError, TypeError, ValueError, RuntimeError):
+        except (Unfit, AttributeError, LookupError, TypeError, ValueError, RuntimeError):
             pass
         vars(self)[CACHE_ATTRIBUTE] = binding
         return binding.plan is not None

@@ -11,7 +11,7 @@ from gg.torch._attention import is_causal_call
 from gg.torch._fused.block import Fused, Unfit, float32, key_of, rounded
 from gg.torch._fused.layer import Layer, cache_of
 from gg.torch._fused.parts import GATED, LLAMA_LIKE, MLP, Heads, Norm, Projection
-from gg.torch._operators import attend
+from gg.torch._operators import attend, refuse_gradient
 
 # Their `update` needs only the keys, the values and the layer's number.
 _CACHES = ("DynamicCache", "StaticCache")
@@ -81,7 +81,9 @@ class Decoder(Layer):
         queries, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
         if cache is not None:
             new = rounded(k, self._dtype), rounded(v, self._dtype)
-            k, v = map(as_array, cache.update(*new, attention.layer_idx))
+            cached = cache.update(*new, attention.layer_idx)
+            refuse_gradient(*cached)  # such as that of a tuned prefix
+            k, v = map(as_array, cached)
         mask = options.get("attention_mask")
         causal = is_causal_call(attention, x.shape[1], mask, options.get("is_causal"))
         attend(queries, k, v, optional_array(mask), causal, attention.scaling, queries)

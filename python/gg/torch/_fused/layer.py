@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gg.torch._arrays import DTYPES, Array
-from gg.torch._attention import is_on_sdpa, needs_torch
+from gg.torch._attention import attends_on_gg, needs_torch
 from gg.torch._fused.block import ArrayPlan
 
 
@@ -26,7 +26,7 @@ class Layer(ArrayPlan):
             and (mask is None or _is_plain(mask))
             and options.get("position_bias") is None
             and not needs_torch(options)
-            and is_on_sdpa(self.attention)
+            and attends_on_gg(self.attention)
         )
 
     def trials(self, x: Tensor, random: torch.Generator) -> list[dict[str, Any]]:

@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from gg.torch._arrays import Array, as_array, as_tensor
-from gg.torch._attention import is_on_sdpa, is_set
+from gg.torch._attention import attends_on_gg, is_set
 from gg.torch._fused.block import Fused, Plan, Unfit, float32, rounded
 from gg.torch._fused.decoder import Decoder, FusedDecoder
 from gg.torch._fused.layer import cache_of
 from gg.torch._fused.parts import LLAMA_LIKE, Norm
-from gg.torch._operators import attend
+from gg.torch._operators import attend, wants_gradient
 
 _LEAST_ROOM = 64  # tokens
 
@@ -113,7 +113,7 @@ class Step(Plan):
             and not (config.output_hidden_states or config.output_attentions)
             and settings.get("sliding_window") is None
             and config.num_hidden_layers == len(self._layers)
-            and is_on_sdpa(module)
+            and attends_on_gg(module)
         )
 
     def _cached_tokens(self, cache: Any, batch: int, dtype: torch.dtype) -> int:
@@ -123,6 +123,8 @@ class Step(Plan):
         if cache.offloading or {type(each).__name__ for each in cache.layers} != {"DynamicLayer"}:
             return 0
         if any(each.keys is None for each in cache.layers):
+            return 0
+        if wants_gradient(*(t for each in cache.layers for t in (each.keys, each.values))):
             return 0
         kinds = set(map(operator.attrgetter("keys.shape", "keys.dtype"), cache.layers))
         shape, stored = kinds.pop()
