@@ -170,11 +170,11 @@ def test_a_scripted_part_stays_in_torch():
 
 
 def test_it_works_inside_inference_mode():
-    x = normal(3, 64)
+    model, x = mlp(), normal(3, 64)
     with torch.inference_mode():
-        fast = gg.torch.accelerate(mlp(), "float32")
+        fast = accelerated(model, "float32")
         inside = fast(x)
-    assert_close(inside, mlp()(x))
+    assert_close(inside, model(x))
     assert torch.equal(fast(x), inside)
 
 

@@ -29,7 +29,7 @@ def test_minilm_keeps_its_best_ten(calls, tmp_path):
     vectors = model.encode(texts)
 
     def best_ten(table):
-        return np.argsort(-table[::8] @ table.T)[:, 1:11]
+        return np.argsort(-table @ table.T)[:, 1:11]
 
     pairs = zip(best_ten(vectors), best_ten(expected), strict=True)
     assert np.mean([len(set(ours) & set(theirs)) / 10 for ours, theirs in pairs]) >= 0.98
@@ -87,7 +87,7 @@ def test_t5_by_its_name_on_the_hub():
     inputs = tokenizer(texts, padding=True, return_tensors="pt")
     expected = type(model).from_pretrained("google/flan-t5-small").generate(**inputs, num_beams=2)
     assert torch.equal(model.generate(**inputs, num_beams=2), expected)
-    assert "alt" in tokenizer.decode(expected[0])
+    assert "yes" in tokenizer.decode(expected[1]).lower()
 
 
 def test_vit():
