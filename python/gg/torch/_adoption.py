@@ -29,7 +29,7 @@ class Adopted(nn.Module):
         return f"gg.{type(self).__name__}"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        from gg.torch import _restore_module
+        from gg.torch import _restore_module  # type: ignore[attr-defined]
 
         state = self.__getstate__()  # type: ignore[no-untyped-call]
         state.pop(CACHE_ATTRIBUTE, None)
@@ -37,7 +37,7 @@ class Adopted(nn.Module):
 
 
 @functools.cache
-def adopted_class(kind: type[Adopted], original: type[nn.Module]) -> type[Adopted]:
+def adopted_class(kind: Any, original: Any) -> type[Adopted]:
     names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
     adopted: Any = type(original.__name__, (kind, original), names | {"_gg_original": original})
     forward = kind._gg_forward(original)
@@ -46,7 +46,8 @@ def adopted_class(kind: type[Adopted], original: type[nn.Module]) -> type[Adopte
 
 
 def adopt(module: nn.Module, kind: type[Adopted]) -> None:
-    module.__class__ = adopted_class(kind, original_class(module))
+    classes: Any = kind, original_class(module)
+    module.__class__ = adopted_class(*classes)
 
 
 def disown(module: nn.Module) -> None:

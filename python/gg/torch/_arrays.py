@@ -20,7 +20,8 @@ DTYPES: dict[torch.dtype, np.dtype[Any]] = {
 
 def as_array(tensor: torch.Tensor) -> Array:
     if tensor.dtype is torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy().view(BFLOAT16)
+        array: Array = tensor.detach().view(torch.int16).numpy().view(BFLOAT16)
+        return array
     return (tensor.detach() if tensor.requires_grad else tensor).numpy()
 
 

@@ -25,7 +25,8 @@ from gg.torch._formats import Values
 class Stored(NamedTuple):
     shape: tuple[int, ...]
     is_float: bool
-    read: Callable[[], Values]
+    read: Callable[..., Values]
+    """It takes the rows to pick, if not all of them in order."""
 
 
 class ModelFiles(NamedTuple):

@@ -28,7 +28,7 @@ class Holder(Adopted):
         return ", ".join(filter(None, [super().extra_repr(), *formats]))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         for name, weight in () if keep_vars else self._gg_packed():
             destination[prefix + name] = _decoded_once(weight, destination, prefix + name)
 
@@ -139,15 +139,15 @@ def _multihead_attention(
 
     order = (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3)
     q, k, v = (
-        each.unflatten(-1, (self.num_heads, self.head_dim)).permute(order)
+        torch.unflatten(each, -1, (self.num_heads, self.head_dim)).permute(order)
         for each in _projections(self, query, key, value)
     )
-    batch, heads, queries, keys = *q.shape[:3], k.shape[2]
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
     mask = None
     if attn_mask is not None:
         shapes = [(queries, keys), (batch * heads, queries, keys)]
         mask = _additive(attn_mask, "attn_mask", shapes, q)
-        mask = mask[None, None] if mask.dim() == 2 else mask.unflatten(0, (batch, heads))
+        mask = mask[None, None] if mask.dim() == 2 else torch.unflatten(mask, 0, (batch, heads))
     if key_padding_mask is not None:
         padding = _additive(key_padding_mask, "key_padding_mask", [(batch, keys)], q)
         mask = padding[:, None, None] if mask is None else mask + padding[:, None, None]

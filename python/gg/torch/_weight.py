@@ -37,7 +37,7 @@ class PackedWeight(Tensor):
     ) -> "PackedWeight":
         size, strides, offset = like.shape, like.stride(), like.storage_offset()
         self: PackedWeight = Tensor._make_wrapper_subclass(
-            cls, size, strides, offset, dtype=like.dtype, device="cpu"
+            cls, size, strides, offset, dtype=like.dtype, device=torch.device("cpu")
         )
         self.handle, self.matrix_shape, self.rows = handle, matrix_shape, None
         if type(handle) is Tensor:  # and not the compiler's stand-in
@@ -133,12 +133,12 @@ class PackedWeight(Tensor):
     def __dlpack__(self, **options: Any) -> Any:
         return self.decode().__dlpack__(**options)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"PackedWeight(shape={tuple(self.shape)}, dtype={self.dtype})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not is_whole(self):
-            return self.decode().__reduce_ex__(protocol)
+            return self.decode().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
         return restore_weight, (self.matrix.packed, self.dtype, self.is_transposed)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
@@ -188,7 +188,7 @@ def weight_on(matrix: Matrix, dtype: torch.dtype, transposed: bool = False) -> P
     with torch.inference_mode(False):
         like = torch.empty(matrix.shape, dtype=dtype, device="meta")
         weight = PackedWeight(matrix.handle, matrix.shape, like.T if transposed else like)
-    weight._is_param = True  # type: ignore[attr-defined]
+    weight._is_param = True
     return weight
 
 

@@ -177,7 +177,7 @@ class Fused(Adopted):
         unknown = [name for name in names if name not in cls._gg_plan.ARGUMENTS]
 
         def forward(self: Fused, *args: Any, **kwargs: Any) -> Any:
-            x = args[0] if args else kwargs.get(first)
+            x: Any = args[0] if args else kwargs.get(first)
             if operators.is_eager(x) and len(args) <= 1 + len(names):
                 options = dict(zip(names, args[1:], strict=False), **kwargs)
                 is_known = not unknown or all(options.get(name) is None for name in unknown)
