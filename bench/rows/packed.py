@@ -1,5 +1,6 @@
 """`linear` on packed weights, on a large square and on the shapes of SmolLM2-135M."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -145,9 +146,12 @@ def _packing(kind: str, compute: str) -> list[Entry]:
     weight = _weight(kind, _SQUARE)
     product = _problem(2, weight, _TOLERANCES[compute])
 
+    def read(packed: gg.cpu.Packed) -> Array:
+        # The copy is of this build, even if the original is of the one that `--against` names.
+        return gg.cpu.linear(product.operands[0], copy.copy(packed))
+
     def spell(out: None) -> list[Call]:
         names = {"pack": gg.cpu.pack, "weight": weight, "compute": compute}
-        read = partial(gg.cpu.linear, product.operands[0])
         return [Call("pack(weight, compute=compute)", names, read=read)]
 
     problem = replace(product, operands=(), out=None, work=weight.nbytes)

@@ -47,7 +47,7 @@ struct Tile {
     int64_t offset = 0;              // of the slice in its panels
     const char* expanded = nullptr;  // the slice, unless the kernel reads the panels
     int64_t steps = 0;
-    int64_t vectors = 0;  // from here to the end of y's rows
+    int64_t vectors = 0;
     const typename Method::Record* x = nullptr;
     const char* start = nullptr;
     int64_t start_stride = 0;
@@ -87,11 +87,11 @@ void multiply_tile(const Tile<Method>& tile, int64_t rows) {
     if constexpr (kRows > 1) {
         if (rows < kRows) return multiply_tile<Method, kRows - 1>(tile, rows);
     }
+    if constexpr (Method::kVectors == 3) {
+        if (tile.vectors == 1) return Method::template multiply<kRows, 1, 1>(tile);
+        if (tile.vectors == 2) return Method::template multiply<kRows, 1, 2>(tile);
+    }
     if constexpr (kRows == Method::kRows && kHasF16) {
-        if constexpr (Method::kVectors == 3) {
-            if (tile.vectors == 1) return Method::template multiply<kRows, 1, 1>(tile);
-            if (tile.vectors == 2) return Method::template multiply<kRows, 1, 2>(tile);
-        }
         // Many strips share the requests so thinly that one in a step is enough.
         if (tile.fetch_step * Method::kFetches <= kCacheLine)
             return Method::template multiply<kRows, 1>(tile);
@@ -124,15 +124,18 @@ GG_KERNEL void multiply_by_tiles(const PackedProduct& job, const Slicing<Method>
     // A lone strip that reads the panels needs them line by line, not a slice at once.
     const bool streams = weight.expand == nullptr && job.m <= job.strip_rows;
 
-    for (int64_t first = 0; first < job.n; first += Method::kVectors * lanes()) {
-        const bool whole = first + Method::kVectors * lanes() <= job.n;
+    for (int64_t first = 0, vectors = 0; first < job.n; first += vectors * lanes()) {
+        // The last two tiles are evened out, since a thin one loads more than it multiplies.
+        const int64_t left = divide_up(job.n - first, lanes());
+        vectors = Method::kVectors != 3 ? Method::kVectors : left == 4 ? 2 : smaller(left, 3);
+        const bool whole = first + vectors * lanes() <= job.n;
         unrolled<Method::kVectors>([&](int v) {
             Float32::store(bias + v * kVectorBytes, load_bias(job, first + v * lanes()), Whole{});
         });
         Tile<Method> tile = {{job, first}};
         tile.expanded = weight.expand != nullptr ? job.scratch : nullptr;
         tile.fetch_step = fetch_step;
-        tile.vectors = divide_up(job.n - first, lanes());
+        tile.vectors = vectors;
         for (int64_t done = 0; done < steps; done += slice_steps, tile.offset += slice_bytes) {
             tile.steps = smaller(slice_steps, steps - done);
             if (weight.expand) weight.expand(tile.columns, tile.offset, tile.steps, job.scratch);
@@ -156,7 +159,7 @@ GG_KERNEL void multiply_by_tiles(const PackedProduct& job, const Slicing<Method>
             }
         }
         for (int64_t row = 0; !whole && row < job.m; row++) {
-            for (int64_t v = 0; v < Method::kVectors; v++) {
+            for (int64_t v = 0; v < vectors; v++) {
                 const F32 sum = Float32::load(sums + row * kRowBytes + v * kVectorBytes, Whole{});
                 store_result(job, row, first + v * lanes(), sum);
             }
