@@ -80,7 +80,7 @@ def test_a_layer_multiplies_by_the_weight_that_it_reports(k, n, leading, format,
 def test_rows_get_the_nearest_format_that_fits(format, width, stored, most):
     layer, x = enliven(nn.Linear(width, 48)), normal(7, width)
     fast = accelerated(layer, format)
-    assert f"format={stored})" in repr(fast)
+    assert f"format={stored}" in repr(fast)
     assert error(fast(x), layer(x)) < most
 
 
