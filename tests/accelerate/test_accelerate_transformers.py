@@ -153,6 +153,30 @@ def test_a_classifier_skips_padding_and_a_bare_encoder_does_not(calls):
     assert_close(*map(torch.stack, states))
 
 
+def test_a_short_text_skips_transformers_own_loop(monkeypatch):
+    model, inputs = tiny("bert"), batch((7, 7))
+    inputs["token_type_ids"] = inputs["input_ids"] % 2
+    fast, expected = accelerated(model, "float32"), model(**inputs)
+    for options in ({"output_hidden_states": True}, {"return_dict": False}):
+        assert len(fast(**inputs, **options)) == len(model(**inputs, **options))
+    positions = {"position_ids": torch.arange(3, 10)[None]}
+    assert_close(fast(**inputs, **positions)[0], model(**inputs, **positions)[0])
+    monkeypatch.setattr(type(model.encoder), "forward", None)
+    result = fast(**inputs)
+    assert type(result) is type(expected)
+    assert_close(result.last_hidden_state, expected.last_hidden_state)
+    assert_close(result.pooler_output, expected.pooler_output)
+
+
+@pytest.mark.parametrize("edit", [lambda each: each.append(each[0]), lambda each: each.pop(1)])
+def test_layers_can_be_added_and_dropped(edit):
+    model, inputs = tiny("bert"), batch([7])
+    fast = accelerated(model, "float32")
+    edit(model.encoder.layer)
+    edit(fast.encoder.layer)
+    assert_close(fast(**inputs)[0], model(**inputs)[0])
+
+
 def test_a_classifier_that_reads_a_padded_position_gets_it():
     model, inputs = tiny("bert", "AutoModelForSequenceClassification"), batch(left=True)
     assert_close(accelerated(model, "float32")(**inputs).logits, model(**inputs).logits)

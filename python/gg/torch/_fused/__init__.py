@@ -1,13 +1,14 @@
 """Blocks of transformers' models that run as a few calls of gg, with no tensor between them."""
 
-from gg.torch._fused import decoder, encoder, parts, step
+from gg.torch._fused import decoder, encoder, model, parts, step
 from gg.torch._fused.block import Fused
 
 __all__ = ["FUSED", "Fused"]
 
 _KINDS = (
     *(parts.FusedNorm, parts.FusedMLP),
-    *(encoder.FusedEncoder, decoder.FusedDecoder, step.FusedModel),
+    *(encoder.FusedEncoder, decoder.FusedDecoder),
+    *(model.FusedShortText, step.FusedStep),
 )
 FUSED: dict[str, type[Fused]] = {
     f"transformers.models.{family}.modeling_{family}.{name}": kind

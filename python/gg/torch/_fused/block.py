@@ -109,6 +109,8 @@ class _Binding:
         slots: list[tuple[Any, str]] = []
         for part in (module, *inner):
             slots += [(d, name) for d in (part._modules, part._parameters) for name in d]
+        lists = (part for part in inner if isinstance(part, nn.ModuleList))
+        slots += [(each._modules, str(len(each))) for each in lists]  # where `append` would write
         # The module's own attributes hold this object, and a cycle would keep its weights alive.
         slots += [(vars(part), name) for part in inner for name in ("training", "forward")]
         self._training = module.training

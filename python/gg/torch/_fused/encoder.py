@@ -118,6 +118,11 @@ class Encoder(Layer):
             self._run(x[texts], mix, out[texts])
         return out
 
+    def in_place(self, x: Array) -> None:
+        """On texts without a mask."""
+        causal = is_causal_call(self.attention, x.shape[1], None, None)
+        self._run(x, functools.partial(self._mix, None, causal), x)
+
     def _without_padding(self, x: Array, is_real: Array) -> Array:
         out, lengths = np.zeros(x.shape, np.float32), is_real.sum(axis=1).tolist()
         for texts in _slices(lengths):

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 
 from gg.torch._arrays import Array, as_array, as_tensor
-from gg.torch._attention import attends_on_gg, is_set
-from gg.torch._fused.block import Fused, Plan, Unfit, float32, rounded
+from gg.torch._fused.block import Fused, Unfit, float32, rounded
 from gg.torch._fused.decoder import Decoder, FusedDecoder
 from gg.torch._fused.layer import cache_of
+from gg.torch._fused.model import Model
 from gg.torch._fused.parts import LLAMA_LIKE, Norm
 from gg.torch._operators import attend, wants_gradient
 
@@ -67,7 +67,7 @@ def _rooms_of(cache: Any) -> list[_Room]:
     return [rooms[index] for index in range(len(cache.layers))]
 
 
-class Step(Plan):
+class Step(Model):
     CLASSES = tuple(f"{family}.{name}Model" for family, name in LLAMA_LIKE.items())
     ARGUMENTS = (
         *("attention_mask", "position_ids", "cache", "past_key_values", "use_cache"),
@@ -104,18 +104,6 @@ class Step(Plan):
         if cache.get_seq_length() != expected[1].get_seq_length():
             raise Unfit
 
-    def _is_usual(self, module: Any, options: dict[str, Any]) -> bool:
-        config = module.config
-        settings = vars(config)
-        return (
-            not any(is_set(options[name]) for name in options if name not in self.ARGUMENTS)
-            and all(_option(options, config, name) is True for name in ("use_cache", "return_dict"))
-            and not (config.output_hidden_states or config.output_attentions)
-            and settings.get("sliding_window") is None
-            and config.num_hidden_layers == len(self._layers)
-            and attends_on_gg(module)
-        )
-
     def _cached_tokens(self, cache: Any, batch: int, dtype: torch.dtype) -> int:
         """Zero for a cache that is anything but plain tensors which grow."""
         if type(cache).__name__ != "DynamicCache" or len(cache.layers) != len(self._layers):
@@ -135,7 +123,12 @@ class Step(Plan):
         )
 
     def run(self, module: Any, ids: Tensor, options: dict[str, Any], dtype: torch.dtype) -> Any:
-        if ids.shape[1:] != (1,) or not self._is_usual(module, options):
+        if ids.shape[1:] != (1,) or not self.is_usual(
+            module, options, ("use_cache", "return_dict")
+        ):
+            return None
+        settings = vars(module.config)
+        if settings.get("sliding_window") or settings["num_hidden_layers"] != len(self._layers):
             return None
         cache, given = cache_of(options), options.get("attention_mask")
         if not (length := self._cached_tokens(cache, len(ids), dtype)):
@@ -168,9 +161,5 @@ class Step(Plan):
         return self._result(last_hidden_state=hidden, **{self._cache_name: cache})
 
 
-def _option(options: dict[str, Any], config: Any, name: str) -> Any:
-    return getattr(config, name) if options.get(name) is None else options[name]
-
-
-class FusedModel(Fused):
+class FusedStep(Fused):
     _gg_plan = Step
