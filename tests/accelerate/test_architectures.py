@@ -70,6 +70,7 @@ SPECIAL = {
     "lfm2": {"layer_types": ["conv", "full_attention"]},
     "longformer": {"attention_window": 4},
     "mamba2": {"num_heads": 8, "n_groups": 1, "chunk_size": 8},
+    "mistral": {"sliding_window": None},  # ministral has one
     "mobilebert": {"intra_bottleneck_size": 32, "embedding_size": 32},
     "qwen3_5_text": HYBRID,
     "qwen3_next": HYBRID,
