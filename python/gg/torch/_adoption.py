@@ -36,18 +36,21 @@ class Adopted(nn.Module):
         return _restore_module, (self._gg_original,), state
 
 
-@functools.cache
-def adopted_class(kind: Any, original: Any) -> type[Adopted]:
+_subclasses: dict[type[nn.Module], type[Adopted]] = {}
+
+
+def adopted_class(kind: type[Adopted], original: type[nn.Module]) -> type[Adopted]:
+    if original in _subclasses:
+        return _subclasses[original]
     names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
     adopted: Any = type(original.__name__, (kind, original), names | {"_gg_original": original})
     forward = kind._gg_forward(original)
     adopted.forward = functools.wraps(original.forward)(forward) if forward else original.forward
-    return adopted  # type: ignore[no-any-return]
+    return _subclasses.setdefault(original, adopted)
 
 
 def adopt(module: nn.Module, kind: type[Adopted]) -> None:
-    classes: Any = kind, original_class(module)
-    module.__class__ = adopted_class(*classes)
+    module.__class__ = adopted_class(kind, original_class(module))
 
 
 def disown(module: nn.Module) -> None:

@@ -4,9 +4,8 @@ A model stays on "sdpa", so its masks and every branch on that name stay as they
 a function under the name, which takes the adopted modules and passes all others on.
 """
 
-import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -20,6 +19,7 @@ _UNDERSTOOD = {"module", "query", "key", "value", "attention_mask", "dropout", "
 _UNDERSTOOD |= {"is_causal", "position_bias"}
 # Besides what the installed function names, options that change attention in some release.
 _left_to_torch = {"softcap", "s_aux", "head_mask", "output_attentions"}
+_registered: tuple[Mapping[str, Forward], Forward] | None = None
 
 
 class Attention(Adopted):
@@ -43,7 +43,10 @@ def is_on_sdpa(module: nn.Module) -> bool:
 
 
 def attends_on_gg(module: nn.Module) -> bool:
-    return is_on_sdpa(module) and _register()()
+    if _registered is None:
+        return False
+    registry, ours = _registered
+    return registry["sdpa"] is ours and is_on_sdpa(module)
 
 
 def is_set(option: object) -> bool:
@@ -110,14 +113,13 @@ def _taking_adopted(in_torch: Forward) -> Forward:
     return attention
 
 
-@functools.cache
-def _register() -> Callable[[], bool]:
-    """The result says whether gg has the name now. A user's own function is never passed over."""
+def _register() -> None:
+    """A user's own function under the name is never passed over."""
+    global _registered
     from transformers.integrations.sdpa_attention import sdpa_attention_forward as in_torch
     from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS as registry
 
-    ours = _taking_adopted(in_torch)
-    _left_to_torch.update(set(inspect.signature(in_torch).parameters) - _UNDERSTOOD)
     if registry["sdpa"] is in_torch:
-        registry.register("sdpa", ours)
-    return lambda: registry["sdpa"] is ours
+        _left_to_torch.update(set(inspect.signature(in_torch).parameters) - _UNDERSTOOD)
+        _registered = registry, _taking_adopted(in_torch)
+        registry.register("sdpa", _registered[1])

@@ -31,9 +31,9 @@ def kind_of(cls: type[nn.Module]) -> type[Adopted] | None:
     return IgnoresPadding if may_ignore_padding(cls) else None
 
 
-def restore_module(original: Any) -> Any:
+def restore_module(original: type[nn.Module]) -> Any:
     """Pickles call this as `gg.torch._restore_module`, so its arguments can never change."""
-    kind: Any = kind_of(original)
+    kind = kind_of(original)
     return object.__new__(adopted_class(kind, original) if kind else original)
 
 
