@@ -1,4 +1,4 @@
-"""The products that `gg.torch` fuses, on the shapes of SmolLM2-135M, beside their separate calls."""
+"""The products that `gg.torch` fuses, on SmolLM2-135M's shapes, beside their separate calls."""
 
 from collections.abc import Iterator
 from functools import partial

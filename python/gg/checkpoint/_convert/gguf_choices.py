@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal
+from enum import Enum, auto
+from typing import Any
 
 from gg.checkpoint._common.messages import counted, some_of
 from gg.checkpoint._formats.gguf_types import TYPES_BY_NAME
@@ -11,7 +12,11 @@ from gg.checkpoint._models.recipes import FLOATS, MIXES, Recipe
 from gg.checkpoint._sources.schemes import is_encoded
 from gg.checkpoint._sources.source import Source
 
-Origin = Literal["gguf", "folder", "file"]
+
+class Origin(Enum):
+    GGUF = auto()
+    FOLDER = auto()
+    FILE = auto()
 
 
 class TypeChoice:
@@ -24,7 +29,7 @@ class TypeChoice:
         floats = {name: t.shape for name, t in tensors.items() if t.type.is_float or is_encoded(t)}
         matrices = {name: shape for name, shape in floats.items() if len(shape) >= 2}
         self._spared: list[str] = []
-        if origin != "file" and "general.architecture" in metadata:
+        if origin != Origin.FILE and "general.architecture" in metadata:
             architecture = str(metadata["general.architecture"])
             matrices = {name: shape for name, shape in matrices.items() if mixes.is_matrix(shape)}
             self._spared = [name for name in matrices if mixes.is_spared(name, architecture)]
@@ -36,7 +41,7 @@ class TypeChoice:
     def copied(self) -> dict[str, str]:
         """The types that the tensors have, as far as llama.cpp can run them."""
         types = {name: tensor.type.name for name, tensor in self._tensors.items()}
-        if self._origin == "folder":  # llama.cpp aborts on a norm or a bias of 16 bits
+        if self._origin == Origin.FOLDER:  # llama.cpp aborts on a norm or a bias of 16 bits
             types |= dict.fromkeys(self._others, "F32")
             types |= {name: "F32" for name in self._matrices if types[name] == "F64"}
         return types
@@ -55,7 +60,7 @@ class TypeChoice:
         refused = []
         for name in (name for name in self._others if name not in kept):
             asked = asked_type(name)
-            if asked == "F32" or self._origin == "file":
+            if asked == "F32" or self._origin == Origin.FILE:
                 types[name] = "F32"
             if asked not in (None, types[name]):
                 refused.append(name)
@@ -67,7 +72,7 @@ class TypeChoice:
             types[name] = mixes.type_that_fits(wanted, self._matrices[name][-1])
             substitutes[wanted, types[name]] += types[name] != wanted
 
-        spared = self._spared if self._origin == "gguf" else []
+        spared = self._spared if self._origin == Origin.GGUF else []
         for names, fate in (
             (spared, "left unchanged, as llama.cpp needs them"),
             (refused, "matched by --type, which gives vectors and steering matrices only F32"),

@@ -34,21 +34,20 @@ class GgufPlan(Plan):
         is_folder = self.root.is_dir()
         weights = read_weights(self.index or (find_weights(self.root) if is_folder else self.root))
         self._is_from_gguf = weights.files[0].header.format == "gguf"
-        origin: Origin
         if self._is_from_gguf:
-            origin, tensors = "gguf", self._from_gguf(weights)
+            origin, tensors = Origin.GGUF, self._from_gguf(weights)
         elif is_folder:
             self._take_adapter_beside(weights)
-            origin, tensors = "folder", self._from_folder(weights)
+            origin, tensors = Origin.FOLDER, self._from_folder(weights)
         else:
-            origin, tensors = "file", self._from_file(weights)
+            origin, tensors = Origin.FILE, self._from_file(weights)
 
         choice = TypeChoice(tensors, self._metadata, origin)
         types = self._choose_types(tensors, choice)
         moves = [self._move(name, tensor, types[name]) for name, tensor in tensors.items()]
         if request.recipe or not self._is_from_gguf:
             moves = self._with_importance(moves)
-            self._label(choice.file_types(types, request.recipe), origin == "folder")
+            self._label(choice.file_types(types, request.recipe), origin == Origin.FOLDER)
         with blame(weights.path):
             if request.metadata:
                 self._edit(weights, choice, moves)

@@ -100,8 +100,7 @@ class TypedList(list[Any]):
 _CLASSES: dict[int, Any] = {
     kind.value_type: kind for kind in (UInt8, Int8, UInt16, Int16, Int32, UInt64, Int64, Float64)
 }
-STORED_CLASSES = (*_CLASSES.values(), TypedList)
-for _kind in STORED_CLASSES:
+for _kind in (*_CLASSES.values(), TypedList):
     _kind.__module__ = "gg.checkpoint._gguf_values"  # the name that pickles hold
 
 

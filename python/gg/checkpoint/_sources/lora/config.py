@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from types import NoneType
 from typing import Any
 
 from gg.checkpoint._common.messages import FormatError, quoted
@@ -10,26 +11,25 @@ from gg.checkpoint._formats.gguf_values import is_integer
 
 MERGE_WITH_PEFT = "Merge it with PEFT's merge_and_unload, and convert that"
 
-_NONE = type(None)
-_NAMES = (list, str, _NONE)
+_NAMES = (list, str, NoneType)
 # The types that each may have, and PEFT's default.
 HONOURED: dict[str, tuple[tuple[type, ...], Any]] = {
     "peft_type": ((str,), None),
     "init_lora_weights": ((bool, str), True),
     "r": ((int,), 8),
     "lora_alpha": ((int, float), 8),
-    "rank_pattern": ((dict, _NONE), None),
-    "alpha_pattern": ((dict, _NONE), None),
+    "rank_pattern": ((dict, NoneType), None),
+    "alpha_pattern": ((dict, NoneType), None),
     "use_rslora": ((bool,), False),
     "use_dora": ((bool,), False),
     "lora_bias": ((bool,), False),
     "fan_in_fan_out": ((bool,), False),
     "target_modules": (_NAMES, None),
     "exclude_modules": (_NAMES, None),
-    "layers_to_transform": ((list, int, _NONE), None),
+    "layers_to_transform": ((list, int, NoneType), None),
     "layers_pattern": (_NAMES, None),
-    "modules_to_save": ((list, _NONE), None),
-    "trainable_token_indices": ((list, dict, _NONE), None),
+    "modules_to_save": ((list, NoneType), None),
+    "trainable_token_indices": ((list, dict, NoneType), None),
     "ensure_weight_tying": ((bool,), False),
 }
 INERT = {
