@@ -18,7 +18,7 @@ import gg
 import gg.checkpoint
 import gg.cpu
 
-sys.path.append(str(Path(__file__).parents[2] / "checkpoint"))
+sys.path.append(str(Path(__file__).parents[2] / "checkpoint/support"))
 from llama_folders import save_model
 
 FIRST_FORMATS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]

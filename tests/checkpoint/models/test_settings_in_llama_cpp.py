@@ -8,10 +8,10 @@ import llama_folders as folders
 import numpy as np
 import pytest
 import tiny_models
+from downloads import download
 from llama_folders import edit_json
 from llama_probe import VARIED_TEXT, llama_cpp  # noqa: F401
 from model_makers import save_json
-from test_real_model_files import download
 from tiny_models import TEXT
 
 import gg.checkpoint

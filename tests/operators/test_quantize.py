@@ -420,7 +420,7 @@ def test_it_needs_little_memory_beyond_its_result(mebibytes, request):
     code = f"""
         import numpy as np
         from gg import cpu
-        from test_temporaries import peak_growth
+        from resident_memory import peak_growth
         memory = np.full({mebibytes} * 2**19, 0.5, np.float16)
         wide = memory.view(np.float32)
         cpu.set_num_threads(2)
@@ -432,4 +432,4 @@ def test_it_needs_little_memory_beyond_its_result(mebibytes, request):
         ]
         print(max(growth - q.nbytes for q, growth in map(peak_growth, calls)))
     """
-    assert int(run_python(code, cwd=request.path.parent)) < 8 * 2**20
+    assert int(run_python(code)) < 8 * 2**20

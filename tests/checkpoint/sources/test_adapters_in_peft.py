@@ -5,9 +5,9 @@ import dataclasses
 import llama_folders as folders
 import numpy as np
 import pytest
+from llama_tools import logits
 from model_makers import read_json, save
 from safetensors.numpy import load_file
-from test_llama_cpp import logits
 
 import gg.checkpoint
 from gg.checkpoint._sources.lora import config as lora_config

@@ -2,11 +2,11 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
+from downloads import download
 from model_makers import INDEX, normal, peak_mib_of_gg, read_json, save_gguf
 
 import gg.base
@@ -17,13 +17,6 @@ pytestmark = pytest.mark.full
 
 MODELS = [("HuggingFaceTB/SmolLM2-135M-Instruct", "float16"), ("openai-community/gpt2", "bfloat16")]
 QUANTISATIONS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
-
-
-def download(model):
-    hub = pytest.importorskip("huggingface_hub")
-    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
-    (folder,) = {Path(hub.hf_hub_download(model, name)).parent for name in names}
-    return folder
 
 
 def run_tool(name, *arguments):

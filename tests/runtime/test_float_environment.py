@@ -1,7 +1,6 @@
 """The caller's rounding mode and flush-to-zero flags change no result, and are left as found."""
 
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,7 +127,7 @@ def test_threads_and_tables_made_under_a_setting_do_not_keep_it():
             print(hashlib.sha1(result).hexdigest())
     """
     changed, plain = (
-        run_python(code.format(context), cwd=Path(__file__).parent)
+        run_python(code.format(context))
         for context in ("float_environment('flush+up')", "nullcontext()")
     )
     assert changed == plain

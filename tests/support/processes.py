@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,8 @@ def run_python(code, *, cwd=None, **variables):
     environment = {name: value for name, value in os.environ.items() if name not in _SETTINGS}
     # OpenBLAS would start threads of its own when NumPy is imported.
     environment.update(OPENBLAS_NUM_THREADS="1", **variables)
+    paths = [str(Path(__file__).parent), environment.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     done = subprocess.run(
         [sys.executable, "-W", "error", "-X", "faulthandler", "-c", textwrap.dedent(code)],
         env=environment,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from importance_files import save_even_importance
 from llama_folders import edit_json, gguf_types
+from llama_tools import llama_quantize, logits, tool
 from model_makers import run_gg, save_gguf
-from test_llama_cpp import llama_quantize, logits, tool
 
 import gg.checkpoint
 

@@ -8,7 +8,7 @@ import pytest
 
 from processes import run_python
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OPTIONAL_MODULES = ["torch", "jax", "dask", "distributed", "zarr", "safetensors", "gguf"]
 DOWNLOADERS = ["transformers", "sentence_transformers"]

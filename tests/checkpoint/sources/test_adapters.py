@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from adapter_folders import EMBEDDING, FACTORS, UP, save_adapter
 from hypothesis import given
 from hypothesis import strategies as st
 from llama_folders import added_token, edit_json, read_gguf, save_model, save_tokenizer, tokenizer
@@ -14,23 +15,10 @@ from model_makers import INDEX, normal, read_json, run_gg, save, save_json, tree
 import gg.checkpoint
 import gg.cpu
 
-UP, EMBEDDING = "model.layers.1.mlp.up_proj", "model.embed_tokens"
-FACTORS = {f"{UP}.lora_A.weight": normal(4, 32), f"{UP}.lora_B.weight": normal(64, 4, seed=1)}
 ON_EMBEDDING = {
     f"{EMBEDDING}.lora_embedding_A": normal(4, 262),
     f"{EMBEDDING}.lora_embedding_B": normal(32, 4),
 }
-
-
-def save_adapter(folder, tensors=FACTORS, **fields):
-    save(
-        folder / "adapter_model.safetensors",
-        {f"base_model.model.{n}": t for n, t in tensors.items()},
-    )
-    config = {"peft_type": "LORA", "r": 4, "lora_alpha": 2, "target_modules": ".*"} | fields
-    if "target_modules" not in fields:
-        config["target_modules"] = sorted({name.partition(".lora_")[0] for name in tensors})
-    return save_json(folder / "adapter_config.json", config).parent
 
 
 def product(tensors):

@@ -2,19 +2,18 @@
 
 import itertools
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gg
+from blocks import SCALE_OFFSETS, random_blocks
 from c_library import call
 from compare import assert_same_bits
 from float_formats import COMPUTE_TYPES, DTYPES, FLOAT_TYPES, random_values
 from gg import cpu
 from gg.base import _TYPES
 from processes import linux_only, run_python
-from test_quantized import SCALE_OFFSETS, random_blocks
 
 
 @pytest.fixture(params=[1, 2], ids=["one thread", "two threads"])
@@ -216,4 +215,4 @@ def test_c_stays_on_its_thread_until_that_thread_asks_for_more():
         call("set_threads", 2)
         print(workers_after_linear())
     """
-    assert run_python(code, cwd=Path(__file__).parent, GG_NUM_THREADS="3").split() == ["0", "1"]
+    assert run_python(code, GG_NUM_THREADS="3").split() == ["0", "1"]

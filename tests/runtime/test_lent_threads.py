@@ -1,7 +1,5 @@
 """A host's OpenMP team in place of the pool."""
 
-from pathlib import Path
-
 import pytest
 
 from processes import linux_only, run_python
@@ -26,7 +24,7 @@ PRELUDE = """
 
 def run(code, **variables):
     settings = {"GG_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE", **variables}
-    return run_python(PRELUDE + code, cwd=Path(__file__).parent, **settings)
+    return run_python(PRELUDE + code, **settings)
 
 
 def test_calls_use_the_hosts_count_and_start_no_thread_of_their_own():

@@ -1,59 +1,26 @@
 """Our GGUF files in llama.cpp's own tools, beside llama-quantize."""
 
-import json
 import shutil
-import subprocess
 from pydoc_data.topics import topics
 
-import gguf
 import llama_folders as folders
 import numpy as np
 import pytest
+from downloads import download
 from llama_folders import gguf_types, read_gguf
 from llama_probe import VARIED_TEXT
+from llama_tools import llama_quantize, logits, token_ids, tool
 from model_makers import run_gg
 from scipy.special import log_softmax
-from test_real_model_files import download
 
 import gg.checkpoint
 
 pytestmark = pytest.mark.full
 
 
-def tool(name, *arguments):
-    """Returns what it printed, on stdout and on stderr."""
-    if not shutil.which(name):
-        pytest.skip(f"{name} is not on PATH")
-    command = [name, *map(str, arguments)]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
-    return done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
-
-
-def token_ids(model, text):
-    prompt = model.with_suffix(".txt")
-    prompt.write_bytes(text.encode())
-    return json.loads(tool("llama-tokenize", "-m", model, "-f", prompt, "--ids", "--no-escape")[0])
-
-
-def logits(model, text, *options):
-    """The text's ids, and the logits after each."""
-    output = model.with_suffix(".logits")
-    tool("llama-results", "-m", model, "-p", text, "--no-escape", "-o", output, *options)
-    result = {tensor.name: np.array(tensor.data) for tensor in gguf.GGUFReader(output).tensors}
-    output.unlink()
-    return result["tokens"], result["logits"].reshape(len(result["tokens"]), -1)
-
-
 def own_ids(folder, text):
     tokenizers = pytest.importorskip("tokenizers")
     return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
-
-
-def llama_quantize(source, dtype, *options):
-    result = source.with_name("theirs.gguf")
-    tool("llama-quantize", *options, source, result, dtype, 1)
-    return result
 
 
 def divergence(reference, other):

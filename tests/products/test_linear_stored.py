@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_linear import assert_is_product
 
 import gg
+from blocks import SCALE_OFFSETS, block_size, dequantized, every_format, random_blocks
 from compare import assert_same_bits
 from float_formats import COMPUTE_TYPES, DTYPES, every_value, exact, random_values
 from gg import cpu
 from layouts import LAYOUTS, any_layout
-from test_linear import assert_is_product
-from test_quantized import SCALE_OFFSETS, block_size, dequantized, every_format, random_blocks
 
 FP8 = ["float8_e4m3fn", "float8_e5m2"]
 every_form = pytest.mark.parametrize("m", [1, 3, 21])  # each takes its own kernel

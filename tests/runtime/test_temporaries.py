@@ -4,7 +4,6 @@ The peaks are measured in a fresh process, where malloc has no freed memory to h
 """
 
 import json
-import re
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import gg
 from gg import base, cpu
 from layouts import LAYOUTS
 from processes import linux_only, run_python
+from resident_memory import peak_growth
 
 pytestmark = linux_only
 
@@ -22,20 +22,6 @@ MIB = 2**20
 THREADS = 2
 LINEAR_SCRATCH = THREADS * 8 * MIB
 SHAPE = (1503, 1401)  # At two bytes a value, a temporary would be four times the allowance.
-
-
-def resident(field):
-    status = Path("/proc/self/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
-
-
-def peak_growth(call):
-    """The call's result, and how far it raised the resident size at its peak."""
-    cpu.release_memory()
-    Path("/proc/self/clear_refs").write_text("5")
-    before = resident("VmRSS")
-    result = call()
-    return result, resident("VmHWM") - before
 
 
 def excess(call, allowance):

@@ -1,4 +1,4 @@
-"""The `gg` command as a user meets it. Its convert and inspect are tested in tests/checkpoint."""
+"""The `gg` command as a user meets it. test_model_commands.py has convert and inspect."""
 
 import json
 import os

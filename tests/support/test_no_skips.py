@@ -29,7 +29,7 @@ def test_cpu(): ...
 
 
 def test_only_the_machine_excuses_a_test(tmp_path):
-    shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
+    shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)
     (tmp_path / "test_them.py").write_text(TESTS)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider"],

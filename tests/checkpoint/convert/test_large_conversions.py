@@ -7,8 +7,8 @@ import shutil
 import llama_folders as folders
 import model_bytes as mb
 import pytest
+from adapter_folders import save_adapter
 from model_makers import normal, peak_mib_of_gg, save_json
-from test_adapters import save_adapter
 
 import gg.checkpoint
 from processes import linux_only

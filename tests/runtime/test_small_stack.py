@@ -2,7 +2,6 @@
 
 import os
 import platform
-from pathlib import Path
 
 import pytest
 
@@ -18,7 +17,7 @@ CODE = """
     from gg import base, cpu
     from layouts import LAYOUTS
     from operations import OPERATIONS
-    from test_quantized import SCALE_OFFSETS, random_blocks
+    from blocks import SCALE_OFFSETS, random_blocks
 
     calls = []
 
@@ -101,4 +100,4 @@ CODE = """
     reason="this system has no threads so small",
 )
 def test_every_function_and_layout():
-    assert run_python(CODE, cwd=Path(__file__).parent).split() == ["refused"] * 4
+    assert run_python(CODE).split() == ["refused"] * 4

@@ -1,7 +1,5 @@
 """attention against float64, and the promise that a query's bits depend on its own data alone."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -362,11 +360,11 @@ def test_16384_tokens_need_little_memory_even_on_many_threads():
     code = """
         import numpy as np
         from gg import cpu
-        from test_temporaries import peak_growth
+        from resident_memory import peak_growth
 
         cpu.set_num_threads(128)
         q, k, v = np.ones((3, 1, 16384, 128), np.float16)
         mask = np.ones(16384, bool)
         print(peak_growth(lambda: cpu.attention(q, k, v, mask=mask, causal=True, out=q))[1])
     """
-    assert int(run_python(code, cwd=Path(__file__).parent)) < 32 * 2**20
+    assert int(run_python(code)) < 32 * 2**20
