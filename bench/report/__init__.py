@@ -1,1 +1,1 @@
-"""Tables and plots from the results files: `python -m bench.report`."""
+"""Tables and plots from the results files: `python -m bench report`."""

@@ -1,7 +1,7 @@
 """What goes between each pair of markers in the README and docs/performance.md."""
 
-from bench import import_time
-from bench.records import Document
+from bench.harness import import_time
+from bench.harness.records import Document
 from bench.report import markdown, search_table, standings, tables, torch_tables
 from bench.report.pages import NOT_MEASURED, Machines, hardware
 from gg._timing import format_seconds

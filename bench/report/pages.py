@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from bench.contest import Section
-from bench.records import Document, Result, verdicts
+from bench.harness.contest import Section
+from bench.harness.records import Document, Result, verdicts
 from bench.report import markdown, tables
 from bench.rows import modules
 
@@ -15,7 +15,7 @@ Machines = Mapping[str, Document]
 """Each results file, by its name without the suffix."""
 
 NOT_MEASURED = "Not measured."
-_GENERATED = "<!-- Written by `python -m bench.report` from the results files. Don't edit it. -->"
+_GENERATED = "<!-- Written by `python -m bench report` from the results files. Don't edit it. -->"
 _HOW_TO_READ = (
     "A ratio is gg's speed over the other's: the median over the rounds, with the quartiles in "
     "brackets. It is against the fastest peer, unless the target names another. K is 1,024 and M "

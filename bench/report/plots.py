@@ -7,7 +7,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from bench.records import Result, rate
+from bench.harness.records import Result, rate
 from bench.report.tables import size_of, what_of
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.

@@ -1,9 +1,9 @@
-"""What `python -m bench.quantizer_quality` measures, as Markdown tables."""
+"""What `python -m bench quantizer` measures, as Markdown tables."""
 
 from collections.abc import Sequence
 from typing import TypedDict
 
-from bench.quantizer_targets import TARGETS
+from bench.models.quantizer_targets import TARGETS
 from bench.report import markdown
 
 

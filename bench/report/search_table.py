@@ -1,6 +1,6 @@
 """The table in docs/search.md: time, bytes and recall for each way of storing embeddings."""
 
-from bench.records import Document
+from bench.harness.records import Document
 from bench.report import markdown
 from bench.report.pages import NOT_MEASURED
 from gg._timing import format_seconds

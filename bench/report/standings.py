@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from bench.records import TIE, Result, fastest_peer, ratio, verdicts
+from bench.harness.records import TIE, Result, fastest_peer, ratio, verdicts
 from bench.report import markdown, pages, tables
 from bench.rows import modules
 from gg._timing import format_figure

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from bench.records import TIE, Result, fastest_peer, rate, ratio, verdicts
+from bench.harness.records import TIE, Result, fastest_peer, rate, ratio, verdicts
+from bench.harness.terminal import format_ratio
 from bench.report import markdown
-from bench.terminal import format_ratio
 from gg._timing import format_figure, format_seconds
 
 

@@ -1,8 +1,8 @@
-"""The tables of docs/torch.md, from the first machine that has run bench.torch_race."""
+"""The tables of docs/torch.md, from the first machine that has run `python -m bench torch`."""
 
 from collections.abc import Callable
 
-from bench.records import Result, rate, ratio
+from bench.harness.records import Result, rate, ratio
 from bench.report import markdown, tables
 from bench.report.pages import NOT_MEASURED, Machines, hardware
 from gg._timing import format_figure

@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Iterable
 from types import ModuleType
 
-from bench.contest import Row
+from bench.harness.contest import Row
 
 
 def modules() -> dict[str, ModuleType]:

@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 
-from bench import arrays, problems
-from bench.arrays import Array, sample, uniform
-from bench.contest import Entry, Problem, Row, Section, Target
+from bench.harness import arrays, problems
+from bench.harness.arrays import Array, sample, uniform
+from bench.harness.contest import Entry, Problem, Row, Section, Target
 from gg import _formulas as formulas
 
 # For the peers, which round queries and weights to the cache's type.

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from bench import problems
-from bench.arrays import K, M, size_name, uniform
-from bench.contest import Entry, Row, Section, Target
+from bench.harness import problems
+from bench.harness.arrays import K, M, size_name, uniform
+from bench.harness.contest import Entry, Row, Section, Target
 
 FOUR_CONVERSIONS = (("fp32", "fp16"), ("fp16", "fp32"), ("fp32", "bf16"), ("bf16", "fp32"))
 _FP8_PAIRS = (("fp32", "e4m3"), ("e4m3", "fp32"), ("fp32", "e5m2"), ("e5m2", "fp32"))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 import gg.cpu
-from bench import problems
-from bench.arrays import K, M, size_name, uniform
-from bench.contest import Entry, Problem, Row, Section, Target
+from bench.harness import problems
+from bench.harness.arrays import K, M, size_name, uniform
+from bench.harness.contest import Entry, Problem, Row, Section, Target
 from bench.report import tables
 
 _ACTIVATION_TARGETS = {"gelu": 1.8, "gelu_erf": 1.7, "silu": 1.15}
@@ -96,7 +96,7 @@ SECTIONS = (
     Section(
         "isa-gelu",
         "GELU on each instruction set",
-        "Seeded values, uniform on [−6, 6]. The two loops of [`loops.c`](../libraries/loops.c) "
+        "Seeded values, uniform on [−6, 6]. The two loops of [`loops.c`](../peers/loops.c) "
         "take one element at a time: one calls `tanhf`, and the other reads an fp16 table with "
         "the help of F16C. The error is against float64 over all the values: absolute for results"
         " below 1, and relative above.",

@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 
 import gg.cpu
-from bench import arrays
-from bench.arrays import Array
-from bench.contest import Call, Entry, Problem, Row, Section, Target, Unavailable
-from bench.records import cores
+from bench.harness import arrays
+from bench.harness.arrays import Array
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target, Unavailable
+from bench.harness.records import cores
 
 _WIDTH = 576
 _SEPARATE = "separate"

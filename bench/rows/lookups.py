@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from bench import problems, real_weights
-from bench.arrays import copied, uniform
-from bench.contest import Entry, Problem, Row, Section, Target
+from bench.harness import problems
+from bench.harness.arrays import copied, uniform
+from bench.harness.contest import Entry, Problem, Row, Section, Target
+from bench.models import real_weights
 
 _TABLE_SHAPE = (50_257, 768)
 _QUANTIZED_TARGETS = {"Q8_0": 1.0, "Q4_0": 1.3, "Q4_K": 1.3, "Q6_K": 1.3}

@@ -13,10 +13,11 @@ import numpy as np
 
 import gg
 import gg.cpu
-from bench import arrays, libraries
-from bench.arrays import Array, M
-from bench.contest import Call, Entry, Problem, Row, Section, Target, Unavailable
-from bench.libraries import limits
+from bench import peers
+from bench.harness import arrays
+from bench.harness.arrays import Array, M
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target, Unavailable
+from bench.peers import limits
 from bench.report import tables
 
 Weight = Array | gg.Quantized
@@ -42,7 +43,7 @@ def _weight(kind: str, shape: Shape) -> Weight:
     if kind not in _BLOCKS_OF_32 + _BLOCKS_OF_256:
         return arrays.uniform(shape, kind, bound=k**-0.5)
     few = np.random.default_rng(0).normal(0, k**-0.5, (_DISTINCT_ROWS, k)).astype(np.float32)
-    blocks = libraries.load("ggml_api").quantize(few, kind).data
+    blocks = peers.load("ggml_api").quantize(few, kind).data
     return gg.Quantized(np.tile(blocks, (n // _DISTINCT_ROWS, 1)), kind)
 
 
@@ -86,15 +87,15 @@ def _gg(compute: Any, x: Array, weights: Sequence[Weight], out: Array) -> list[C
 
 
 def _ggml(x: Array, weights: Sequence[Weight], out: Array) -> list[Call]:
-    return list(libraries.load("ggml").mul_mat(x, weights, out))
+    return list(peers.load("ggml").mul_mat(x, weights, out))
 
 
 def _numpy(x: Array, weights: Sequence[Array], out: Array) -> list[Call]:
-    return list(libraries.load("numpy").linear(x, weights[0], out))
+    return list(peers.load("numpy").linear(x, weights[0], out))
 
 
 def _peer(name: str) -> Callable[..., list[Call]]:
-    return lambda *operands: getattr(libraries.load("packed_peers"), name)(*operands)
+    return lambda *operands: getattr(peers.load("packed_peers"), name)(*operands)
 
 
 def _ours_and_limit(compute: str, problem: Problem) -> list[Entry]:

@@ -10,11 +10,12 @@ import numpy as np
 import gg
 import gg.checkpoint
 import gg.cpu
-from bench import problems, real_weights
-from bench.arrays import Array, whole
-from bench.contest import Call, Entry, Problem, Row, Section, Target
-from bench.libraries.foreign import ALLOCATE, pointer, with_new_out
-from bench.quantizer_targets import TARGETS
+from bench.harness import problems
+from bench.harness.arrays import Array, whole
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
+from bench.models import real_weights
+from bench.models.quantizer_targets import TARGETS
+from bench.peers.foreign import ALLOCATE, pointer, with_new_out
 from bench.report.quantizer_tables import divergence_table, error_table
 
 # Each matrix's model, its name, and whether the file holds it as (inputs, outputs).
@@ -51,7 +52,7 @@ def _ours(x: Array, block_format: str, importance: Array | None, out: None) -> l
 
 
 def _ggmls(x: Array, block_format: str, importance: Array | None, out: None) -> list[Call]:
-    from bench.libraries.ggml_api import call, cpu_procedure, type_code
+    from bench.peers.ggml_api import call, cpu_procedure, type_code
 
     rows, columns = x.shape
     names = {
@@ -147,7 +148,7 @@ SECTIONS = (
     Section(
         "quantize-error",
         "Error",
-        "From `python -m bench.quantizer_quality`, on every 32nd row of each of the model's "
+        "From `python -m bench quantizer`, on every 32nd row of each of the model's "
         "matrices whose rows hold whole blocks. Error is the RMS of decoded minus source, over the "
         "source's RMS. With importance, both are weighted by it, and it is the mean square of "
         "each matrix's inputs over 1,024 tokens. Each cell has gg's error over ggml's for all "

@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 
-from bench import problems
-from bench.arrays import Array, uniform
-from bench.contest import Entry, Problem, Row, Section, Target
+from bench.harness import problems
+from bench.harness.arrays import Array, uniform
+from bench.harness.contest import Entry, Problem, Row, Section, Target
 
 # Weights as (n, k). These two take 74 and 112 MiB in 16 bits.
 PAST_THE_CACHE = ((50_257, 768), (14_336, 4096))

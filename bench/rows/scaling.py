@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 import gg.cpu
-from bench import problems
-from bench.arrays import Array, K, M, size_name, uniform
-from bench.contest import Call, Entry, Problem, Row, Section, Target, Unavailable
-from bench.records import cores
+from bench.harness import problems
+from bench.harness.arrays import Array, K, M, size_name, uniform
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target, Unavailable
+from bench.harness.records import cores
 from bench.report import tables
 from bench.rows import conversions, elementwise, lookups, reductions
 

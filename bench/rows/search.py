@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 import gg.cpu
-from bench import arrays, embeddings, libraries
-from bench.arrays import Array
-from bench.contest import Call, Entry, Problem, Row, Section, Target
-from bench.libraries import limits, search_peers
+from bench import peers
+from bench.harness import arrays
+from bench.harness.arrays import Array
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
+from bench.models import embeddings
+from bench.peers import limits, search_peers
 from bench.report import tables
 
 _K = 10
@@ -85,8 +87,8 @@ def _read(problem: Problem, kind: str) -> Entry:
 def _fp16(count: int) -> list[Entry]:
     problem = _problem(count, _MILLION)
     kinds = ("flat", "fp16", "bf16") if count == 1 else ("flat",)
-    peers = [_peer(problem, "faiss", kind) for kind in kinds]
-    return [_ours(problem, "fp16"), *peers, *([_read(problem, "fp16")] if count == 1 else [])]
+    rivals = [_peer(problem, "faiss", kind) for kind in kinds]
+    return [_ours(problem, "fp16"), *rivals, *([_read(problem, "fp16")] if count == 1 else [])]
 
 
 def _beside_fp16(kind: str, count: int, rows: int = _MILLION) -> list[Entry]:
@@ -138,7 +140,7 @@ def _top_k(kind: str, k: int, n: int, rising: bool = False) -> list[Entry]:
         return [Call(f"[{code} for x in rows]", names, read=np.array)]
 
     def tensor() -> Any:
-        return libraries.load("torch").torch.from_dlpack(gg.to_dlpack(x))
+        return peers.load("torch").torch.from_dlpack(gg.to_dlpack(x))
 
     problem = Problem("top_k", (), None, best, x.size, pick=pick)
     ours = Entry("gg", "gg", problem, "ours", spell=partial(spell, "top_k(x, k)[1]", x.view))

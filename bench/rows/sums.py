@@ -7,9 +7,10 @@ from itertools import product
 import numpy as np
 
 import gg.cpu
-from bench import arrays, libraries, problems
-from bench.arrays import Array, M
-from bench.contest import Call, Entry, Problem, Row, Section, Target
+from bench import peers
+from bench.harness import arrays, problems
+from bench.harness.arrays import Array, M
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
 
 _SHAPE = (4096, M // 1024)
 _TARGETS = (Target(1.1, "torch"), Target(10, "NumPy"))
@@ -44,7 +45,7 @@ def _mixed() -> list[Entry]:
         return [Call("add(x, y, out=out, dtype='bf16')", names)]
 
     def torch(name: str, *operands: Array) -> list[Call]:
-        module = libraries.load("torch").torch
+        module = peers.load("torch").torch
         x, y, out = (module.from_dlpack(gg.to_dlpack(each)) for each in operands)
         return [Call("add(x, y, out=out)", {name: module.add, "x": x, "y": y, "out": out})]
 

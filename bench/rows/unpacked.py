@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import gg
-from bench import arrays
-from bench.arrays import Array
-from bench.contest import Call, Entry, Problem, Row, Section, Target
+from bench.harness import arrays
+from bench.harness.arrays import Array
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
 from gg._quantized import BLOCK_FORMATS
 
 _FP16 = "gg fp16"

@@ -6,9 +6,10 @@ from functools import partial
 from math import isqrt
 
 import gg.cpu
-from bench import libraries, problems
-from bench.arrays import Array, K, M, copied, mapped_unaligned, size_name, uniform
-from bench.contest import Call, Entry, Problem, Row, Section, Target
+from bench import peers
+from bench.harness import problems
+from bench.harness.arrays import Array, K, M, copied, mapped_unaligned, size_name, uniform
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
 
 _CONTIGUOUS = "contiguous"
 _CONVERTED = "x.numpy()"
@@ -39,8 +40,8 @@ def _view(operation: str, make_view: Callable[[int, str], Array], n: int) -> lis
     kind, make_problem = _OPERATIONS[operation]
     x = make_view(n, kind)
     # torch needs aligned memory. In the large rows, either peer would take most of the run's time.
-    peers = [] if n > 64 * K else ["numpy", "torch"] if x.flags.aligned else ["numpy"]
-    entries = problems.race(make_problem(x), *peers)
+    rivals = [] if n > 64 * K else ["numpy", "torch"] if x.flags.aligned else ["numpy"]
+    entries = problems.race(make_problem(x), *rivals)
     return [*entries, problems.variant(_CONTIGUOUS, make_problem(copied(x)))]
 
 
@@ -52,7 +53,7 @@ def _bias(width: int, n: int) -> list[Entry]:
 
 
 def _through_tensor(code: str, _: str, x: Array, out: Array) -> list[Call]:
-    tensor = libraries.load("torch").torch.from_numpy(x)
+    tensor = peers.load("torch").torch.from_numpy(x)
     return [Call(code, {"gelu": gg.cpu.gelu, "x": tensor, "out": out})]
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import gg.checkpoint
-from bench.arrays import Array
-from bench.contest import Call, Entry, Problem, Row, Section, Target
+from bench.harness.arrays import Array
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
 from bench.report import tables
 
 _HIDDEN, _INNER, _KEYS, _LAYERS, _TOKENS = 768, 2048, 256, 8, 8192

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 import gg.checkpoint
-from bench import minilm_peers
-from bench.arrays import Array
-from bench.contest import Call, Entry, Problem, Row, Section, Target
+from bench.harness.arrays import Array
+from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
+from bench.peers import minilm
 from examples import embed
 
 _TEXTS, _TOKENS, _CHECKED_TEXTS = 32, 128, 2
@@ -21,13 +21,11 @@ def _gg(
 
 
 def _minilm(compute: str) -> list[Entry]:
-    with gg.checkpoint.open(
-        minilm_peers.cached_file(embed.REPOSITORY, "model.safetensors")
-    ) as file:
+    with gg.checkpoint.open(minilm.cached_file(embed.REPOSITORY, "model.safetensors")) as file:
         weights = {name: np.asarray(tensor) for name, tensor in file.items()}
     ids = np.random.default_rng(0).integers(1000, 30_000, (_TEXTS, _TOKENS))
     mask, checked = np.ones(ids.shape, bool), slice(_CHECKED_TEXTS)
-    expected = minilm_peers.torch_encoder(weights, "float64", False)(ids[checked], mask[checked])
+    expected = minilm.torch_encoder(weights, "float64", False)(ids[checked], mask[checked])
     problem = Problem(
         "minilm",
         (weights, ids, mask, compute),
@@ -39,10 +37,10 @@ def _minilm(compute: str) -> list[Entry]:
     )
     entries = [
         Entry("gg", "gg", problem, "ours", spell=_gg),
-        Entry("torch", "torch", problem, spell=minilm_peers.torch_calls),
+        Entry("torch", "torch", problem, spell=minilm.torch_calls),
     ]
     if compute == "float32":
-        entries.append(Entry("ONNX Runtime", "onnxruntime", problem, spell=minilm_peers.onnx_calls))
+        entries.append(Entry("ONNX Runtime", "onnxruntime", problem, spell=minilm.onnx_calls))
     return entries
 
 
@@ -54,12 +52,20 @@ def rows() -> Iterator[Row]:
 
 SECTIONS = (
     Section(
+        "4b-widths",
+        "The widths of a 4B model",
+        "From `python -m bench llama`: 4 layers of Qwen3-4B's widths and 32,000 tokens, with "
+        "random weights, in llama-quantize's mixes. The method is SmolLM2's, below. ik_llama.cpp "
+        "is timed by its own `llama-bench`, with flash attention and the faster of `-rtr 0` and "
+        "`-rtr 1`. That shows no logits, so its result isn't checked.",
+    ),
+    Section(
         "smollm2",
         "SmolLM2-135M",
-        "From `python -m bench.llama_driver`. pp512 reads a prompt of 512 tokens at once and keeps "
-        "the last logits; tg128 takes 128 tokens one at a time from an empty context. Both sides "
-        "run the same file with an fp16 cache, each in its own process on the same cores. "
-        "llama.cpp has flash attention and repacking on. gg packs quantised files for "
+        "From `python -m bench llama --model smollm2`. pp512 reads a prompt of 512 tokens at "
+        "once and keeps the last logits; tg128 takes 128 tokens one at a time from an empty "
+        "context. Both sides run the same file with an fp16 cache, each in its own process on the "
+        "same cores. llama.cpp has flash attention and repacking on. gg packs quantised files for "
         '`"int8"`, F16 for `"float32"` and BF16 for `"bf16"`. Peak memory is resident memory over '
         "both tests, with the file's mapped pages and Python itself. Where gg is held to AVX2, "
         "llama.cpp is built for AVX2 without VNNI.",
@@ -67,7 +73,7 @@ SECTIONS = (
     Section(
         "llama3-8b",
         "Llama 3 8B's shape",
-        "From `python -m bench.llama_driver --model llama3-8b`, with random weights. gg reads F16 "
+        "From `python -m bench llama --model llama3-8b`, with random weights. gg reads F16 "
         'where it lies in the mapped file, and packs Q4_K_M for `"int8"`.',
     ),
     Section(

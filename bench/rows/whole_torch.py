@@ -1,8 +1,8 @@
-"""Models in gg.torch, which `python -m bench.torch_race` measures."""
+"""Models in gg.torch, which `python -m bench torch` measures."""
 
 from functools import partial
 
-from bench.contest import Row, Section
+from bench.harness.contest import Row, Section
 from bench.report import tables
 
 

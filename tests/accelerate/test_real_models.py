@@ -8,7 +8,7 @@ from torch_models import accelerated, error, torch
 
 import gg.checkpoint
 import gg.torch
-from bench.embeddings import sentences
+from bench.models.embeddings import sentences
 from processes import linux_only, run_python
 
 transformers = pytest.importorskip("transformers")
@@ -162,7 +162,7 @@ def test_a_gguf_has_the_logits_that_transformers_gets_from_it(smol, smol_gguf):
 def test_loading_takes_little_more_memory_than_the_file(smol_gguf):
     code = f"""
         import pathlib
-        from bench.torch_race.contenders import memory_of_load
+        from bench.models.torch_contenders import memory_of_load
         print(*memory_of_load(pathlib.Path({str(smol_gguf)!r})).values())
     """
     held, peak = map(float, run_python(code, cwd=Path(__file__).parents[2]).split())

@@ -9,25 +9,26 @@ from pathlib import Path
 import pytest
 
 import gg.cpu
-from bench import arrays, libraries, problems, records
-from bench.contest import Call, Entry, Row, Target
-from bench.other_build import OtherBuild
+from bench import peers
+from bench.harness import arrays, problems, records
+from bench.harness.contest import Call, Entry, Row, Target
+from bench.harness.other_build import OtherBuild
+from bench.harness.runner import OTHER_BUILD, WRONG, run_row
 from bench.report import markdown, pages, standings
-from bench.report.__main__ import MAIN_MACHINE, MARKED_PAGES, RESULTS
+from bench.report.command import MAIN_MACHINE, MARKED_PAGES, RESULTS
 from bench.rows import all_rows, modules
-from bench.runner import OTHER_BUILD, WRONG, run_row
 
 ROOT = Path(__file__).parents[2]
 
 
-def python_m(*arguments):
-    command = [sys.executable, "-m", *map(str, arguments)]
+def bench(*arguments):
+    command = [sys.executable, "-m", "bench", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, capture_output=True, encoding="utf-8")
 
 
-def gelu_row(*peers):
+def gelu_row(*rivals):
     problem = problems.activation("gelu", arrays.uniform(256))
-    return Row("activation/gelu/256", lambda: problems.race(problem, *peers), [Target(1.8)])
+    return Row("activation/gelu/256", lambda: problems.race(problem, *rivals), [Target(1.8)])
 
 
 def made_up_result(least, against=None, **ratios):
@@ -66,7 +67,7 @@ def test_a_wrong_result_is_not_timed(kernel, monkeypatch):
 
 def test_a_missing_peer_is_shown_and_meets_no_target(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    monkeypatch.setattr(libraries, "_imported", libraries._imported.__wrapped__)
+    monkeypatch.setattr(peers, "_imported", peers._imported.__wrapped__)
     result = run_row(gelu_row("onnxruntime"), rounds=1)
     assert "pip install" in result["missing"]["ONNX Runtime"]
     assert [verdict.outcome for verdict in records.verdicts(result)] == ["no peer"]
@@ -147,14 +148,14 @@ def test_runs_add_up_in_one_file_but_never_mix_machines(tmp_path):
     options = ["--rounds", 1, "--peers", "numpy", "--json", path]
     ids = ["arithmetic/acc/128", "cast/fp32-to-fp16/64K"]
     for id in reversed(ids):
-        done = python_m("bench", f"^{id}$", *options)
+        done = bench("kernels", f"^{id}$", *options)
         assert done.returncode == 0, done.stdout + done.stderr
     document = records.load(path)
     assert [row["id"] for row in document["rows"]] == ids
 
     document["machine"]["model"] = "another"
     records.save(path, document)
-    assert "name another file" in python_m("bench", ids[0], *options).stderr
+    assert "name another file" in bench("kernels", ids[0], *options).stderr
     assert records.load(path) == document
 
 
@@ -174,7 +175,7 @@ def test_of_two_lines_that_a_merge_kept_the_newer_counts(tmp_path):
     ("arguments", "hint"), [(["nothing"], "--list"), (["("], "regular"), (["--peers=x"], "torch")]
 )
 def test_bad_arguments(arguments, hint):
-    done = python_m("bench", *arguments)
+    done = bench("kernels", *arguments)
     assert done.returncode == 2
     assert hint in done.stderr.splitlines()[-1]
 
@@ -182,7 +183,7 @@ def test_bad_arguments(arguments, hint):
 @pytest.mark.parametrize("best_isa", [gg.cpu.available_isas()[0], "scalar"])
 def test_the_published_tables_follow_from_the_published_results(best_isa, monkeypatch):
     monkeypatch.setenv("GG_ISA", best_isa)
-    done = python_m("bench.report", "--check")
+    done = bench("report", "--check")
     assert done.returncode == 0, done.stderr
 
 
@@ -195,8 +196,8 @@ def test_every_group_of_rows_is_right_and_can_be_reported(tmp_path):
     for page in MARKED_PAGES:
         shutil.copy(ROOT / page, tmp_path / page)
     first_rows = {row.id.partition("/")[0]: f"^{row.id}$" for row in reversed(all_rows())}
-    run = ["bench", *first_rows.values(), "--rounds", 1, "--json", path]
-    for command in (run, ["bench.report", "--root", tmp_path]):
-        done = python_m(*command)
+    run = ["kernels", *first_rows.values(), "--rounds", 1, "--json", path]
+    for command in (run, ["report", "--root", tmp_path]):
+        done = bench(*command)
         assert done.returncode == 0, done.stdout + done.stderr
     assert "memcpy" in (tmp_path / "docs/plots/fp32-to-fp16.svg").read_text(encoding="utf-8")

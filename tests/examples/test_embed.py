@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from bench.minilm_peers import torch_encoder
+from bench.peers.minilm import torch_encoder
 from compare import assert_same_bits
 from examples import embed
 

@@ -1,0 +1,1 @@
+"""What every race shares: its words, inputs, timing, results files and output."""

@@ -1,0 +1,1 @@
+"""Races on real models and whole files."""
