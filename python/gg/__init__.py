@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gg._dlpack import from_dlpack, to_dlpack
     from gg._quantized import Quantized
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Quantized", "__version__", "from_dlpack", "get_cmake_dir", "get_include", "to_dlpack"]
 
 _MODULES = ("base", "checkpoint", "cpu")

@@ -27,5 +27,10 @@ build_and_run with_prefix -DCMAKE_PREFIX_PATH="$scratch/prefix"
 
 build_and_run with_package -Dgg_DIR="$(python -c 'import gg; print(gg.get_cmake_dir())')"
 include=$(python -c 'import gg; print(gg.get_include())')
+for libraries in prefix/lib "$include/../lib"; do
+    "${CC:-cc}" -I "$include" "$consumer/uses_cpu.c" -o by_hand -L "$libraries" -lgg_cpu -lgg_base -lm
+    readelf --dynamic by_hand | grep -qE 'libgg_cpu\.so\.[0-9]+' || fail "$libraries has no SOVERSION"
+    LD_LIBRARY_PATH=$libraries ./by_hand
+done
 diff -r "$include" prefix/include
 "${CXX:-c++}" -x c++ -fsyntax-only -Wall -Wextra -Werror -I "$include" "$consumer/uses_cpu.c"

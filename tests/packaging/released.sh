@@ -39,6 +39,6 @@ done
 
 # Each function of the release's headers, whether or not an example calls it.
 declared=$(grep -ohE '\bgg_[a-z0-9_]+\(' "$last"/{base,cpu_backend}/include/gg/*.h | tr -d '(' | sort -u)
-exported=$(nm --dynamic --defined-only --format=just-symbols "$libraries"/libgg_{base,cpu}.so | sort -u)
+exported=$(nm --dynamic --defined-only --format=just-symbols "$libraries"/libgg_{base,cpu}.so.* | sort -u)
 gone=$(comm -23 <(echo "$declared") <(echo "$exported"))
 [[ -z $gone ]] || fail "released functions are gone: $gone"

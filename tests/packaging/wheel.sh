@@ -17,5 +17,5 @@ for file in py.typed base.pyi cpu.pyi include/gg/{base,cpu}.h lib/libgg_{base,cp
     [[ -e $package/$file ]] || fail "the wheel lacks gg/$file"
 done
 # A second copy of a library would have a chosen instruction set of its own.
-[[ $(find user -type f -name 'libgg_*' | wc -l) == 2 ]] || fail "the wheel holds a library twice"
+[[ $(find user -type f -name 'libgg_*' -size +1 | wc -l) == 2 ]] || fail "the wheel holds a library twice"
 check_installation user

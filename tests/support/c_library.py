@@ -8,7 +8,7 @@ import numpy as np
 import gg
 from gg.base import _TYPES
 
-library = ctypes.CDLL(str(next(Path(gg.get_cmake_dir()).parents[1].glob("libgg_cpu.*"))))
+library = ctypes.CDLL(str(next(Path(gg.get_cmake_dir()).parents[1].glob("libgg_cpu.*.*"))))
 
 
 def _argument(value):
