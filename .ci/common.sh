@@ -98,8 +98,10 @@ arm_python() { # CPU ARGUMENT...
     QEMU_CPU=$1 "$BUILD/arm-python/bin/python" "${@:2}"
 }
 
+readonly ARM_LACKS='torch transformers tokenizers jinja2 huggingface_hub dask distributed pandas pyarrow zarr'
+
 arm_pytest() { # CPU PYTEST_ARGUMENT...
     local exceptions
     mapfile -t exceptions < <(grep -vE '^(#|$)' tests/cross/qemu_exceptions.txt)
-    arm_python "$1" -m pytest -q -p no:cacheprovider "${exceptions[@]}" "${@:2}"
+    GG_TEST_NO_SKIPS=1 GG_TEST_MAY_LACK="$ARM_LACKS" arm_python "$1" -m pytest -q -p no:cacheprovider "${exceptions[@]}" "${@:2}"
 }

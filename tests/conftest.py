@@ -59,13 +59,22 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item in kept]
 
 
+def may_lack(reason):
+    named = re.search("could not import ([^:;]+)", reason)
+    allowed = os.environ.get("GG_TEST_MAY_LACK", "").split()
+    return named and set(re.findall(r"(\w+)[\w.]*", named[1])) <= set(allowed)
+
+
 def fail_if_something_was_missing(report):
     """CI installs every optional module and tool, so there a skip for one would hide untested code.
 
-    Only a `skipif` mark may skip there, for a reason that lies in the CPU or the system.
+    Only a `skipif` mark may skip there, for a reason that lies in the CPU or the system. Where an
+    environment lacks modules on purpose, GG_TEST_MAY_LACK names them.
     """
     is_by_mark = getattr(report, "when", None) == "setup" and "skipif" in report.keywords
-    is_hidden = report.skipped and not hasattr(report, "wasxfail")
+    is_hidden = (
+        report.skipped and not hasattr(report, "wasxfail") and not may_lack(report.longrepr[2])
+    )
     if is_hidden and is_by_mark:
         is_hidden = re.search("import|install|llama|PATH", report.longrepr[2])
     if is_hidden and os.environ.get("GG_TEST_NO_SKIPS") == "1":

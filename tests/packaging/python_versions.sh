@@ -13,8 +13,10 @@ test_on() {
     "$python" -m pip install --quiet --root-user-action=ignore --no-cache-dir \
         "${root}[test]" "${@:3}"
     "$python" -c 'import sys, numpy; print("Python", sys.version, "NumPy", numpy.__version__)'
-    # These environments have no torch, so its tests may skip.
-    (cd "$root" && GG_TEST_NO_SKIPS=0 "$python" -m pytest -q -p no:cacheprovider --sample 2)
+    # CI runs the tests that need these on its own Python. The extra `test` says why the last two lack.
+    local lacking='torch transformers tokenizers jinja2 huggingface_hub peft pyarrow zarr'
+    (cd "$root" && GG_TEST_NO_SKIPS=1 GG_TEST_MAY_LACK=$lacking \
+        "$python" -m pytest -q -p no:cacheprovider --sample 2)
 }
 
 case ${2:-both} in

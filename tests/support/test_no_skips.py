@@ -14,6 +14,9 @@ import pytest
 def module():
     pytest.importorskip("no_such_module")
 
+def test_named_module():
+    pytest.importorskip("named_module.part")
+
 def test_tool():
     pytest.skip("needs a tool")
 
@@ -28,13 +31,18 @@ def test_cpu(): ...
 """
 
 
-def test_only_the_machine_excuses_a_test(tmp_path):
+def test_only_the_machine_or_a_named_module_excuses_a_test(tmp_path):
     shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)
     (tmp_path / "test_them.py").write_text(TESTS)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider"],
         cwd=tmp_path,
-        env=os.environ | {"GG_TEST_NO_SKIPS": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        env=os.environ
+        | {
+            "GG_TEST_NO_SKIPS": "1",
+            "GG_TEST_MAY_LACK": "no_such named_module",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        },
         capture_output=True,
         text=True,
     )
@@ -43,4 +51,5 @@ def test_only_the_machine_excuses_a_test(tmp_path):
         "tool_by_mark": "ERROR",
         "module": "ERROR",
         "cpu": "SKIPPED",
+        "named_module": "SKIPPED",
     }
