@@ -15,7 +15,8 @@ add_library(gg_runtime STATIC src/runtime/cache.cpp src/runtime/schedule.cpp
 target_include_directories(gg_runtime PUBLIC src ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(gg_runtime PUBLIC gg_interface Threads::Threads)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/dispatch/*.cpp src/ops/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/api/*.cpp src/dispatch/*.cpp src/formats/*.cpp
+  src/ops/*.cpp)
 add_library(gg_cpu ${sources} src/kernels/elementwise/gelu_table.cpp
   src/runtime/panel_memory.cpp
   $<TARGET_OBJECTS:gg_array> $<TARGET_OBJECTS:gg_runtime>)
@@ -46,6 +47,7 @@ gg_add_family(packed_float32 FIXED_WIDTH)
 gg_add_family(packed_int8 FIXED_WIDTH FEATURES avx512_vnni avx_vnni dotprod)
 gg_add_family(packed_bf16 FIXED_WIDTH FEATURES avx512_bf16)
 gg_add_family(attention FIXED_WIDTH)
+gg_add_family(gated_delta FIXED_WIDTH)
 gg_add_family(pairwise FIXED_WIDTH)
 gg_write_kernel_list()
 

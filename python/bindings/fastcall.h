@@ -9,7 +9,7 @@
 
 namespace gg {
 
-constexpr int kMaxParameters = 9;
+constexpr int kMaxParameters = 10;
 
 // Read at compile time from a docstring, which starts with the signature in the form that `inspect`
 // reads: "name($module, x, /, dtype, *, out=None)\n--\n\n".

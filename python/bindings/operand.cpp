@@ -169,21 +169,50 @@ Operand input(const Call& call, const char* name, PyObject* value, const Accepts
     return operand;
 }
 
-Operand destination(const Call& call, PyObject* value, const Accepts& accepts) {
-    Operand out = take(call, "out", value, accepts, true);
-    check_type(call, "out", out, accepts);
+Operand destination(const Call& call, PyObject* value, const Accepts& accepts, const char* name) {
+    Operand out = take(call, name, value, accepts, true);
+    check_type(call, name, out, accepts);
     if (!PyArray_ISWRITEABLE(out.array.array())) {
-        fail(PyExc_ValueError, "%s: out is read-only; pass a writeable array", call.function);
+        fail(PyExc_ValueError, "%s: %s is read-only; pass a writeable array", call.function, name);
     }
     for (int i = 0; !out.dense && out.count > 0 && i < out.ndim; i++) {
         if (out.shape[i] > 1 && std::abs(out.strides[i]) < out.item_size) {
             fail(PyExc_ValueError,
-                 "%s: out's elements share memory along axis %d; pass an array that isn't "
+                 "%s: %s's elements share memory along axis %d; pass an array that isn't "
                  "broadcast",
-                 call.function, i);
+                 call.function, name, i);
         }
     }
     return out;
+}
+
+Operand ids_input(const Call& call, PyObject* value, int64_t count, const char* owner,
+                  const char* what) {
+    Operand ids(PyArray_CheckExact(value)
+                    ? Ref::share(value)
+                    : call_intake("as_ids", "OssLs", value, call.function, owner,
+                                  static_cast<long long>(count), what));
+    if (!PyArray_ISINTEGER(ids.array.array())) {
+        fail(PyExc_TypeError,
+             "%s: ids is %S; expected an integer type. Convert it with ids.astype(int), or a mask "
+             "with np.flatnonzero(ids)",
+             call.function, PyArray_DESCR(ids.array.array()));
+    }
+    return ids;
+}
+
+bool keep_apart(Operand& operand, const Operand& written, bool mapped) {
+    if (!operand.present() || operand.count == 0 || written.count == 0) return false;
+    const Span changed = span_of(written);
+    const Span read = span_of(operand);
+    if (changed.end <= read.first || read.end <= changed.first) return false;
+    if (mapped && same_elements(operand, written)) return false;
+    Ref apart = call_intake("apart_from", "OO", operand.array.get(), written.array.get());
+    if (apart.get() == operand.array.get()) return false;
+    const gg_type type = operand.type;
+    operand = Operand(std::move(apart));
+    operand.type = type;
+    return true;
 }
 
 bool is_number(PyObject* value) {
@@ -233,21 +262,10 @@ const View& Result::make(gg_type type, Shape shape, const View* like) {
              Shape(array_.value_shape()).text().c_str(), shape.text().c_str());
     }
     for (size_t i = 0; i < mapped_.size(); i++) {
-        if (mapped_[i] != nullptr) protect(mapped_[i], true);
-        if (others_[i] != nullptr) protect(others_[i], false);
+        if (mapped_[i] != nullptr) keep_apart(*mapped_[i], array_, true);
+        if (others_[i] != nullptr) keep_apart(*others_[i], array_);
     }
     return array_;
-}
-
-void Result::protect(Operand* operand, bool mapped) const {
-    if (!operand->present() || operand->count == 0 || array_.count == 0) return;
-    const Span written = span_of(array_);
-    const Span read = span_of(*operand);
-    if (written.end <= read.first || read.end <= written.first) return;
-    if (mapped && same_elements(*operand, array_)) return;
-    const gg_type type = operand->type;
-    *operand = Operand(call_intake("apart_from", "OO", operand->array.get(), array_.array.get()));
-    operand->type = type;
 }
 
 Ref Result::finish() {

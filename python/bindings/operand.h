@@ -31,7 +31,16 @@ Operand input(const Call& call, const char* name, PyObject* value,
               const Accepts& accepts = {kComputable});
 
 // An array to be written. Nothing is converted or copied.
-Operand destination(const Call& call, PyObject* value, const Accepts& accepts);
+Operand destination(const Call& call, PyObject* value, const Accepts& accepts,
+                    const char* name = "out");
+
+// Integers that index the `count` rows or experts (`what`) of the argument `owner`.
+Operand ids_input(const Call& call, PyObject* value, int64_t count, const char* owner,
+                  const char* what);
+
+// Replaces an input by a copy if it shares memory with `written`, and tells whether it did. A
+// `mapped` one may be the very same elements.
+bool keep_apart(Operand& operand, const Operand& written, bool mapped = false);
 
 // A Python or NumPy real scalar.
 bool is_number(PyObject* value);
@@ -67,8 +76,6 @@ public:
     bool raw_bits = false;  // `out` may be uint16
 
 private:
-    void protect(Operand* operand, bool mapped) const;
-
     const Call& call_;
     PyObject* out_;
     Inputs mapped_;

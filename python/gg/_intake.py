@@ -168,20 +168,23 @@ def _as_floats(
     return np.array(exact, np.float64).reshape(array.shape)
 
 
-def as_ids(value: Any, rows: int) -> NDArray[Any]:
+def as_ids(value: Any, function: str, owner: str, count: int, what: str) -> NDArray[Any]:
+    """`owner` is the argument that they index, which has `count` of `what`."""
     if not isinstance(value, (numbers.Number, *_SEQUENCES)):
-        array, meaning = as_array(value, "get_rows", "ids", False, False)
+        array, meaning = as_array(value, function, "ids", False, False)
         if meaning != _AS_ITS_DTYPE:
-            raise TypeError("get_rows: ids holds floats; expected an integer type")
+            raise TypeError(f"{function}: ids holds floats; expected an integer type")
         return array
-    array = _from_numbers(value, "get_rows", "ids")
+    array = _from_numbers(value, function, "ids")
     if array.dtype.kind in "fO":  # also an empty list, and integers that no one type holds
         exact = np.array(value, object)
         if all(isinstance(i, numbers.Integral) for i in exact.flat):
             for index, number in np.ndenumerate(exact):
                 if not -(2**63) <= number < 2**63:
                     where = f"ids{list(index) or ''}"
-                    raise IndexError(f"get_rows: {where} is {number}, but table has {rows} rows")
+                    raise IndexError(
+                        f"{function}: {where} is {number}, but {owner} has {count} {what}"
+                    )
             return exact.astype(np.int64)
     return array
 
@@ -200,6 +203,8 @@ def refuse_type(
         way_out = f'Pass a gg.Quantized in that format, such as gg.Quantized(data, "{wanted}")'
     elif name == "out":
         way_out = "Pass an array of such a type"
+    elif name == "state":
+        way_out = "It is updated in place, so keep it in that type"
     elif function == "dequantize":
         way_out = "Wrap a uint8 array of blocks with gg.Quantized(data, format)"
     elif ours is not None:

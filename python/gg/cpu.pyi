@@ -166,6 +166,20 @@ def linear(
     out: Out,
     dtype: FloatType = "float32",
 ) -> Out: ...
+@overload
+def expert_linear(
+    x: ArrayInput,
+    weight: _Weight,
+    ids: ArrayInput,
+    /,
+    bias: ArrayInput | None = None,
+    *,
+    out: None = None,
+) -> NDArray[np.float32]: ...
+@overload
+def expert_linear(
+    x: ArrayInput, weight: _Weight, ids: ArrayInput, /, bias: ArrayInput | None = None, *, out: Out
+) -> Out: ...
 def _fused_linear(
     x: ArrayInput,
     weight: _Weight,
@@ -219,24 +233,56 @@ def rms_norm(
 @overload
 def attention(
     q: ArrayInput,
-    k: ArrayInput,
-    v: ArrayInput,
+    k: ArrayInput | Quantized,
+    v: ArrayInput | Quantized,
     /,
     *,
     mask: ArrayInput | None = None,
     causal: bool = False,
     scale: Number | None = None,
+    window: SupportsIndex | None = None,
+    softcap: Number | None = None,
+    sinks: ArrayInput | None = None,
     out: None = None,
 ) -> NDArray[Any]: ...
 @overload
 def attention(
     q: ArrayInput,
-    k: ArrayInput,
-    v: ArrayInput,
+    k: ArrayInput | Quantized,
+    v: ArrayInput | Quantized,
     /,
     *,
     mask: ArrayInput | None = None,
     causal: bool = False,
+    scale: Number | None = None,
+    window: SupportsIndex | None = None,
+    softcap: Number | None = None,
+    sinks: ArrayInput | None = None,
+    out: Out,
+) -> Out: ...
+@overload
+def gated_delta(
+    q: ArrayInput,
+    k: ArrayInput,
+    v: ArrayInput,
+    decay: ArrayInput,
+    beta: ArrayInput,
+    state: ArrayInput,
+    /,
+    *,
+    scale: Number | None = None,
+    out: None = None,
+) -> NDArray[Any]: ...
+@overload
+def gated_delta(
+    q: ArrayInput,
+    k: ArrayInput,
+    v: ArrayInput,
+    decay: ArrayInput,
+    beta: ArrayInput,
+    state: ArrayInput,
+    /,
+    *,
     scale: Number | None = None,
     out: Out,
 ) -> Out: ...

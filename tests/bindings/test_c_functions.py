@@ -162,19 +162,50 @@ def arguments(layout, *members):
     return np.frombuffer(packed.pack(packed.size, *values), np.uint8)
 
 
-@pytest.mark.parametrize("name", COMPUTE_TYPES)
+def strides_of(arrays, axes):
+    return [stride for each in arrays for stride in each.strides[:axes]]
+
+
+@pytest.mark.parametrize("name", [*COMPUTE_TYPES, "Q8_0", "Q4_0"])
 def test_attention_on_a_slice_of_a_cache(isa, threads, name):
     q = random_values((2, 40, 6, 32), "float32").swapaxes(1, 2)
-    k, v = random_values((2, 2, 3, 400, 32), name, seed=1)[..., :300, :]
+    store = cpu.cast if name in COMPUTE_TYPES else cpu.quantize
+    k, v = store(random_values((2, 2, 3, 400, 32), "float32", seed=1), name)[:, :, :, :300]
     mask = np.broadcast_to(np.arange(300) % 5 != 0, (2, 6, 40, 300))
-    arrays = q, k, v, mask, blank(q)
-    strides = [stride for each in arrays for stride in each.strides[:3]]
-    types = [gg.base._TYPES[each][0] for each in ("float32", name, "float32")]
-    sizes = 2, 6, 3, 40, 300, 32, 32
-    assert (
-        call("attention", arguments("5P22q5if", *arrays, *strides, *sizes, *types, 1, 1, 0.3)) == 0
-    )
-    assert_same_bits(arrays[-1], cpu.attention(q, k, v, mask=mask, causal=True, scale=0.3))
+    arrays = q, *((k, v) if name in COMPUTE_TYPES else (k.data, v.data)), mask, blank(q)
+    types = [_TYPES[each][0] for each in ("float32", name, "float32")]
+    members = *arrays, *strides_of(arrays, 3), 2, 6, 3, 40, 300, 32, 32, *types, 1, 1, 0.3
+    for options in ({}, {"window": 70, "sinks": q[0, 0, 0, :6], "softcap": 2.5}):
+        last = options.values() or (0, 0, 0)
+        assert call("attention", arguments("5P22q5ifqPf", *members, *last)) == 0
+        expected = cpu.attention(q, k, v, mask=mask, causal=True, scale=0.3, **options)
+        assert_same_bits(arrays[-1], expected)
+
+
+@pytest.mark.parametrize("name", COMPUTE_TYPES)
+def test_gated_delta_on_heads_that_lie_side_by_side(isa, threads, name):
+    q, k = random_values((2, 2, 70, 2, 32), "float16").swapaxes(2, 3) / np.float16(32)
+    v = random_values((2, 70, 4, 40), name, seed=1).swapaxes(1, 2)
+    decay, beta = np.random.default_rng(0).random((2, 2, 70, 4), np.float32).swapaxes(2, 3)
+    state = random_values((2, 4, 32, 40), "float32", seed=2)
+    arrays = q, k, v, -decay, beta, state.copy(), blank(v)
+    members = *arrays, *strides_of(arrays, 3), 2, 4, 2, 70, 32, 40, _TYPES["float16"][0]
+    assert call("gated_delta", arguments("7P27q2if", *members, _TYPES[name][0], 0.3)) == 0
+    assert_same_bits(arrays[6], cpu.gated_delta(*arrays[:5], state, scale=0.3))
+    assert_same_bits(arrays[5], state)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_expert_linear(isa, threads, transposed):
+    x, stored = random_values((30, 1, 96), "bfloat16"), random_values((5, 96, 96), "float16")
+    ids, bias = np.random.default_rng(0).integers(0, 5, (30, 3)), stored[:, 0].copy()
+    y = np.full((30, 3, 96), 7, np.float32)
+    strides = x.strides[0], 0, *strides_of((stored, y), 2)
+    types = [_TYPES[each][0] for each in ("bfloat16", "float16", "float16")]
+    members = x, stored, 0, ids, bias, y, *strides, 30, 3, 5, 96, 96, *types, transposed
+    assert call("expert_linear", arguments("6P11q4i", *members)) == 0
+    weight = stored.swapaxes(1, 2) if transposed else stored
+    assert_same_bits(y, cpu.expert_linear(x, weight, ids, bias))
 
 
 @pytest.mark.parametrize("name", COMPUTE_TYPES)

@@ -100,6 +100,15 @@ SPECIAL_CALLS = {
     "bad-where": lambda: cpu.search(X, X, 1, where=IDS),
     "norm": lambda: cpu.layer_norm(X, X[0], X[1]),
     "attention": lambda: cpu.attention(X[None], X[None], X[None], mask=LIST, out=X[None]),
+    "window": lambda: cpu.attention(
+        X[None], BLOCKS[None], BLOCKS[None], causal=True, window=BIG, softcap=BIG, sinks=X[0, :1]
+    ),
+    "experts": lambda: cpu.expert_linear(X[:1], BLOCKS[None], [0], X[:1, :2]),
+    "bad-expert": lambda: cpu.expert_linear(X, X[None], IDS + 1),
+    "gated_delta": lambda: cpu.gated_delta(
+        *[X[None, :, :2]] * 3, X[:1, :2], X[:1, :2], X[None, :, :2]
+    ),
+    "bad-state": lambda: cpu.gated_delta(*[X[None]] * 3, LIST, LIST, X[None], out=X[None]),
     "bad-mask": lambda: cpu.attention(X[None], X[None], X[None], mask=IDS),
 }
 

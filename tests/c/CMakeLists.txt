@@ -12,6 +12,8 @@ add_executable(
   suites/base.cpp
   suites/casts.cpp
   suites/dispatch.cpp
+  suites/experts.cpp
+  suites/gated_delta.cpp
   suites/get_rows.cpp
   suites/linear.cpp
   suites/packed.cpp
@@ -33,6 +35,7 @@ add_executable(
   support/mapping.cpp
   support/matrix.cpp
   support/placements.cpp
+  support/products.cpp
   support/report.cpp)
 # CI builds this seven times, and most of that would go to parsing the standard headers.
 set_target_properties(gg_conformance PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)

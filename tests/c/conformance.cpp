@@ -30,12 +30,16 @@ constexpr struct {
     const char* name;
     void (*run)();
 } kSuites[] = {
-    {"dispatch", test_dispatch},     {"base", test_base},         {"casts", test_casts},
-    {"overflow", test_overflow},     {"get_rows", test_get_rows}, {"activations", test_activations},
-    {"arithmetic", test_arithmetic}, {"linear", test_linear},     {"softmax", test_softmax},
-    {"norms", test_norms},           {"quantize", test_quantize}, {"packed", test_packed},
-    {"attention", test_attention},   {"pairwise", test_pairwise}, {"row_hashes", test_row_hashes},
-    {"reductions", test_reductions}, {"search", test_search},     {"partition", test_partition},
+    {"dispatch", test_dispatch},     {"base", test_base},
+    {"casts", test_casts},           {"overflow", test_overflow},
+    {"get_rows", test_get_rows},     {"activations", test_activations},
+    {"arithmetic", test_arithmetic}, {"linear", test_linear},
+    {"softmax", test_softmax},       {"norms", test_norms},
+    {"quantize", test_quantize},     {"packed", test_packed},
+    {"attention", test_attention},   {"pairwise", test_pairwise},
+    {"row_hashes", test_row_hashes}, {"reductions", test_reductions},
+    {"search", test_search},         {"partition", test_partition},
+    {"experts", test_experts},       {"gated_delta", test_gated_delta},
 };
 
 struct Request {

@@ -14,7 +14,7 @@ function(gg_emulate name isa lanes)
 endfunction()
 
 # The suites whose kernels depend on optional features.
-set(feature_suites dispatch packed search)
+set(feature_suites dispatch packed experts search)
 
 if(WIN32)
   set(wine ${CMAKE_CURRENT_SOURCE_DIR}/wine.sh)

@@ -89,6 +89,8 @@ def call_kernels():
         assert_near(call(gg.cpu, "linear", X, x), X @ X.T)
         assert_near(gg.cpu.linear(X[0], np.asfortranarray(x)), X @ X[0])
         assert_near(gg.cpu.linear(x, call(gg.cpu, "pack", x)), X @ X.T)
+        for weight in (x[None], gg.cpu.pack(x[None])):
+            assert_near(call(gg.cpu, "expert_linear", x, weight, [0] * len(X)), X @ X.T)
 
 
 def call_attention():
@@ -99,10 +101,21 @@ def call_attention():
         x = gg.cpu.cast(X[None], dtype)
         assert_near(call(gg.cpu, "attention", x, x, x, causal=True, scale=1 / 32)[0], mixed)
         assert_near(gg.cpu.attention(x[:, -1:], x, x, scale=1 / 32)[0], mixed[-1:])
+        assert_near(gg.cpu.attention(x, x, x, causal=True, window=1, softcap=5, sinks=[-99])[0], X)
+        keys, ones = np.eye(len(X), dtype=np.float32)[None], np.ones((1, len(X)), np.float32)
+        state = np.zeros_like(X[None])
+        assert_near(
+            call(gg.cpu, "gated_delta", keys, keys, x, 0 * ones, ones, state, scale=1)[0], X
+        )
         assert_near(call(gg.cpu, "rope", x[0], cos, sin)[:, 33:66], X[:, :33])
         assert_near(gg.cpu.rope(x[0], cos, sin, interleaved=True)[:, 1::2], X[:, :66:2])
         assert_near(call(gg.cpu, "swiglu", x, x)[0], X * X / (1 + np.exp(-X)))
         assert_near(call(gg.cpu, "geglu", x, x)[0], X * GELU)
+    for name in ("Q8_0", "Q4_0"):
+        blocks = gg.cpu.quantize(X[None, :, :64], name)
+        for queries in (1, len(X)):
+            result = gg.cpu.attention(X[None, :queries, :64], blocks, blocks, causal=True, window=1)
+            assert_near(result, gg.base.dequantize(blocks)[:, -queries:])
 
 
 def call_quantizers():

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from compare import assert_same_bits, assert_within, half_step
+from attention_cases import checked, column, operands, random_mask
+from compare import assert_same_bits, assert_within
 from float_environment import IS_SUPPORTED, SETTINGS, float_environment
-from float_formats import COMPUTE_TYPES, DTYPES, exact, name_of, random_values, rounded
+from float_formats import COMPUTE_TYPES, exact, random_values, rounded
 from gg import cpu
 from layouts import any_layout, wrote_only_inside
 from processes import linux_only, run_python
@@ -15,54 +16,6 @@ from processes import linux_only, run_python
 every_type = pytest.mark.parametrize("dtype", COMPUTE_TYPES)
 MASK_TYPES = ["bool", "float64", *COMPUTE_TYPES]
 REPRODUCIBLE_ISAS = [name for name in cpu.available_isas() if name not in ("sse2", "scalar")]
-
-
-def reference(q, k, v, mask=None, causal=False, scale=None):
-    """The float64 result, and the documented bound on a float32 one."""
-    (queries, size), keys = q.shape[-2:], k.shape[-2]
-    q, k, v = (np.nan_to_num(exact(each), posinf=0, neginf=0) for each in (q, k, v))
-    k, v = (np.repeat(each, q.shape[-3] // each.shape[-3], axis=-3) for each in (k, v))
-    scale = 1 / np.sqrt(max(size, 1)) if scale is None else scale
-    bias = np.zeros((*q.shape[:-1], keys))
-    if mask is not None:
-        bias += np.where(mask, 0, -np.inf) if mask.dtype == bool else exact(mask)
-    if causal:
-        bias[..., ~np.tri(queries, keys, keys - queries, dtype=bool)] = -np.inf
-    scores = scale * q @ k.swapaxes(-1, -2) + bias
-    largest = scores.max(axis=-1, keepdims=True, initial=-np.inf)
-    weights = np.exp(scores - np.where(np.isinf(largest), 0, largest))
-    weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
-    magnitudes = abs(scale) * np.abs(q) @ np.abs(k).swapaxes(-1, -2) + np.abs(bias)
-    most = magnitudes.max(axis=-1, keepdims=True, initial=0, where=bias > -np.inf)
-    return weights @ v, (2e-5 + 2 * (size + 2) * 2.0**-24 * most) * np.abs(v).max(initial=0)
-
-
-def checked(q, k, v, out=None, **options):
-    expected, bound = reference(q, k, v, **options)
-    result = cpu.attention(q, k, v, out=out, **options)
-    assert result.dtype.type is q.dtype.type
-    assert_within(result, expected, bound + half_step(np.abs(expected) + bound, name_of(q.dtype)))
-    return result
-
-
-def operands(heads, key_heads, queries, keys, size, value_size=None, dtype="float32", batch=()):
-    return (
-        random_values((*batch, heads, queries, size), "float32", seed=1),
-        random_values((*batch, key_heads, keys, size), dtype, seed=2),
-        random_values((*batch, key_heads, keys, value_size or size), dtype, seed=3),
-    )
-
-
-def random_mask(shape, kind, seed=0):
-    rng = np.random.default_rng(seed)
-    attends = rng.random(shape) < 0.7
-    if kind == "bool":
-        return attends
-    return np.where(attends, rng.normal(0, 2, shape), -np.inf).astype(DTYPES[kind])
-
-
-def column(*values):
-    return np.float32(values).reshape(1, -1, 1)
 
 
 def test_one_causal_query_is_the_last_position(isa):

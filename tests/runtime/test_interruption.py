@@ -27,6 +27,10 @@ PRELUDE = """
 ENDLESS = {
     "many-queries": "cpu.attention(repeated(1, 2**17, 64), *[repeated(1, 2**24, 64)] * 2)",
     "one-query": "cpu.attention(repeated(1, 1, 64), *[repeated(1, 2**40, 64)] * 2)",
+    "gated_delta": "cpu.gated_delta(*[repeated(1, 2**22, 8192)] * 2, repeated(1, 2**22, 32), "
+    "*[repeated(1, 2**22)] * 2, np.ones((1, 8192, 32), np.float32))",
+    "experts": "cpu.expert_linear(repeated(2**16, 1, 2**22), repeated(3, 64, 2**22), "
+    "[[1]] * 2**16)",
     "sum": "cpu.sum(repeated(2**34, 4096))",
     "sum-of-a-row": "cpu.sum(np.broadcast_to(np.float32(1), 2**46))",
     "max": "cpu.max(repeated(2**34, 4096), 0)",

@@ -62,6 +62,7 @@ def test_results_are_the_same_on_1_to_64_threads(lent):
         x, weight = (rng.standard_normal((rows, 768), np.float32) for rows in (600, 320))
         blocks = cpu.quantize(weight, "Q4_K")
         packed, heads = cpu.pack(blocks, compute="int8"), x.reshape(3, -1, 256)[..., :64]
+        small = heads / 64
         calls = [
             lambda: cpu.quantize(x, "Q8_0").data,
             lambda: cpu.linear(x[:1], packed),
@@ -69,6 +70,8 @@ def test_results_are_the_same_on_1_to_64_threads(lent):
             lambda: cpu.linear(x[:9], blocks),
             lambda: cpu.attention(heads, heads[:1], heads[1:2], causal=True),
             lambda: cpu.attention(heads[:, :1], *[x.reshape(1, -1, 64)] * 2),
+            lambda: cpu.expert_linear(heads, heads[:3], np.indices(heads.shape[:2])[1] % 3),
+            lambda: cpu.gated_delta(*[small] * 3, *[small[..., 0]] * 2, small[:, :64].copy()),
             lambda: cpu.sum(x, 0),
             lambda: cpu.top_k(x, 20)[1],
             lambda: cpu.search(weight[:30], x, 5)[1],

@@ -64,6 +64,12 @@ CODE = """
                 add(cpu.search, y[:rows], table, 5, metric="l2")
         for rows in (1, 23):
             add(cpu.attention, y[None, :rows], y[None], y[None], mask=y[:rows, :23], causal=True)
+            blocks = gg.Quantized(layout.place(cpu.quantize(x[None], "Q4_0").data), "Q4_0")
+            add(cpu.attention, y[None, :rows], blocks, blocks, causal=True, window=9, sinks=[0])
+            for weight in (y[None], blocks, cpu.pack(blocks, compute="int8")):
+                add(cpu.expert_linear, y[:rows], weight, [0] * rows, y[None, :, 0])
+            state = layout.place(np.zeros((1, 512, 512), np.float32))
+            add(cpu.gated_delta, *[y[None, :rows]] * 3, *[y[:1, :rows]] * 2, state)
     many = np.random.default_rng(0).standard_normal((3000, 64), np.float32)
     add(cpu.search, many[:50], many, 1)
     add(cpu.search, x, cpu.pack(x), 5)

@@ -139,6 +139,11 @@ typedef enum gg_compute {
 GG_CPU_API gg_status gg_cpu_pack(const void *weight, gg_type type, gg_weight_layout layout,
                                  int64_t row_bytes, int64_t n, int64_t k, gg_compute compute,
                                  gg_packed **packed);
+/* The same for a stack of weights that lie expert_bytes apart, for gg_cpu_expert_linear. */
+GG_CPU_API gg_status gg_cpu_pack_experts(const void *weight, gg_type type, gg_weight_layout layout,
+                                         int64_t expert_bytes, int64_t row_bytes, int64_t experts,
+                                         int64_t n, int64_t k, gg_compute compute,
+                                         gg_packed **packed);
 /* These two take NULL too. */
 GG_CPU_API void gg_cpu_packed_free(gg_packed *packed);
 GG_CPU_API int64_t gg_cpu_packed_bytes(const gg_packed *packed);
@@ -148,6 +153,24 @@ GG_CPU_API gg_status gg_cpu_linear_packed(const void *x, gg_type x_type, int64_t
                                           const gg_packed *weight, const void *bias,
                                           gg_type bias_type, float *y, int64_t y_row_bytes,
                                           int64_t m);
+
+/* Row (t, c) of y = row (t, c) of x times the weight of expert ids[t][c], plus its bias. Strides
+ * are those of the first two axes, in bytes. y overlaps nothing. */
+typedef struct gg_expert_linear_args {
+    size_t size;             /* sizeof(gg_expert_linear_args) */
+    const void *x;           /* (tokens, top, k) of x_type; a stride of 0 broadcasts */
+    const void *weight;      /* (experts, n, k) or (experts, k, n) of weight_type; or NULL */
+    const gg_packed *packed; /* (experts, n, k), in place of the weight; or NULL */
+    const int64_t *ids;      /* (tokens, top), dense */
+    const void *bias;        /* (experts, n) of bias_type, dense; or NULL */
+    float *y;                /* (tokens, top, n) */
+    int64_t x_strides[2], weight_strides[2], y_strides[2];
+    int64_t tokens, top, experts, n, k;
+    gg_type x_type, weight_type, bias_type;
+    gg_weight_layout layout;
+} gg_expert_linear_args;
+
+GG_CPU_API gg_status gg_cpu_expert_linear(const gg_expert_linear_args *args);
 
 /* Each row's softmax of scale * src. If causal, row i sees cols - rows + i + 1 columns. */
 GG_CPU_API gg_status gg_cpu_softmax(const void *src, void *dst, gg_type type, float scale,
@@ -172,14 +195,35 @@ typedef struct gg_attention_args {
     void *out;        /* (batch, heads, queries, value_size) of q_type; it may be q */
     int64_t q_strides[3], k_strides[3], v_strides[3], mask_strides[3], out_strides[3];
     int64_t batch, heads, kv_heads, queries, keys, key_size, value_size;
-    gg_type q_type, kv_type;
-    gg_type mask_type; /* of a mask that is added, which may also be GG_TYPE_F64 */
-    int boolean_mask;  /* the mask is bytes instead, of which 0 hides */
-    int causal;        /* query i sees keys - queries + i + 1 keys */
-    float scale;       /* it has no default: the usual one is 1 / sqrt(key_size) */
+    gg_type q_type, kv_type; /* the second may also be GG_TYPE_Q8_0 or GG_TYPE_Q4_0 */
+    gg_type mask_type;       /* of a mask that is added, which may also be GG_TYPE_F64 */
+    int boolean_mask;        /* the mask is bytes instead, of which 0 hides */
+    int causal;              /* query i sees keys - queries + i + 1 keys */
+    float scale;             /* it has no default: the usual one is 1 / sqrt(key_size) */
+    int64_t window;          /* with causal, a query sees at most this many keys; 0 for no limit */
+    const float *sinks;      /* (heads) logits that join the softmax and have no value, or NULL */
+    float softcap; /* each scaled score s becomes softcap * tanh(s / softcap); 0 for no cap */
 } gg_attention_args;
 
 GG_CPU_API gg_status gg_cpu_attention(const gg_attention_args *args);
+
+/* For each token in turn, S = exp(decay) S and S += k beta (v - k^T S), and out = scale q^T S.
+ * Strides are those of the first three axes, in bytes, and the elements of a row are adjacent. */
+typedef struct gg_gated_delta_args {
+    size_t size;               /* sizeof(gg_gated_delta_args) */
+    const void *q, *k;         /* (batch, key_heads, tokens, key_size) of key_type */
+    const void *v;             /* (batch, heads, tokens, value_size) of value_type */
+    const float *decay, *beta; /* (batch, heads, tokens) */
+    float *state;              /* (batch, heads, key_size, value_size); it overlaps nothing */
+    void *out;                 /* (batch, heads, tokens, value_size) of value_type; it may be v */
+    int64_t q_strides[3], k_strides[3], v_strides[3], decay_strides[3], beta_strides[3];
+    int64_t state_strides[3], out_strides[3];
+    int64_t batch, heads, key_heads, tokens, key_size, value_size;
+    gg_type key_type, value_type;
+    float scale; /* it has no default: the usual one is 1 / sqrt(key_size) */
+} gg_gated_delta_args;
+
+GG_CPU_API gg_status gg_cpu_gated_delta(const gg_gated_delta_args *args);
 
 /* Turns the first `pairs` pairs of each row, and copies the rest. Strides are those of a token and
  * of a head, in bytes. */

@@ -75,6 +75,15 @@ struct View {
         return values;
     }
 
+    // What an index of the first axis selects.
+    View at(int64_t index) const {
+        View part = *this;
+        part.data += index * strides[0];
+        part.count /= shape[0];
+        part.ndim--, part.shape++, part.strides++;
+        return part;
+    }
+
     // The stride of the axis that is `back` from the end, where this broadcasts to a larger shape.
     int64_t broadcast_stride(int back) const {
         return back <= ndim && shape[ndim - back] > 1 ? strides[ndim - back] : 0;

@@ -21,10 +21,10 @@
     X(quantize) \
     X(activate) X(activate_run) \
     X(combine) X(combine_as) X(combine_run) X(combine_number_run) X(fill) X(fill_run) \
-    X(linear) \
+    X(linear) X(expert_linear) \
     X(pack) X(unpack) X(get_packed_rows) \
     X(softmax) X(normalize) \
-    X(attention) X(rope) X(gated) \
+    X(attention) X(gated_delta) X(rope) X(gated) \
     X(reduce) X(top_k) X(search) \
     X(describe_machine) X(check_feature_setting) X(release_scratch)
 // clang-format on

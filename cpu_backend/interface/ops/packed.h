@@ -3,13 +3,17 @@
 
 #include <gg/cpu.h>
 
+#include <algorithm>
 #include <memory>
+#include <vector>
 
 #include "ops/caller.h"
 
 // An (n, k) weight, or a stack of them, in the panels of kernels/packed/table.h. Each of a stack
 // begins a panel. It never changes once it is made, and only gg_cpu_packed_free may delete it.
 struct gg_packed {
+    static constexpr int64_t kPanelRows = 16;
+
     gg_type type;  // as it is stored
     gg_compute compute;
     int ndim;
@@ -17,13 +21,17 @@ struct gg_packed {
     int64_t panel_bytes = 0;
     int64_t bytes = 0;
     std::shared_ptr<char> panels = nullptr;
-    // If "int8" could miss its bound on this weight, it is multiplied as "float32".
-    bool needs_float32 = false;
+    // The experts on which "int8" could miss its bound, in order. They are multiplied as "float32".
+    std::vector<int64_t> in_float32 = {};
 
     gg::Shape dimensions() const { return {ndim, shape}; }
     int64_t experts() const { return ndim == 3 ? shape[0] : 1; }
     int64_t n() const { return shape[ndim - 2]; }
     int64_t k() const { return shape[ndim - 1]; }
+    int64_t panels_each() const { return gg::divide_up(n(), kPanelRows); }
+    bool needs_float32(int64_t expert) const {
+        return std::binary_search(in_float32.begin(), in_float32.end(), expert);
+    }
     char* panel(int64_t index) const { return panels.get() + index * panel_bytes; }
 };
 

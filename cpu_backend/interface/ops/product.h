@@ -15,6 +15,9 @@ struct Affine {
     const View* bias = &kLeftOut;
 
     bool present() const { return packed != nullptr || stored->present(); }
+    OwnedShape shape() const {
+        return packed ? OwnedShape(packed->dimensions()) : stored->value_shape();
+    }
 };
 
 // residual + activation(weight) * up, rounded to `type`, with the bits that a call for each step
@@ -32,5 +35,10 @@ constexpr int kMostProducts = 8;
 
 // At most that many products of one x, in one fork and join. Several weights must all be packed.
 void linear(Caller& caller, const View& x, const Product* products, int count);
+
+// Each row of x times the matrix that its id chooses from an (experts, n, k) weight, plus that
+// expert's row of the bias.
+void expert_linear(Caller& caller, const View& x, const Affine& weight, const View& ids,
+                   Output& output);
 
 }  // namespace gg::ops

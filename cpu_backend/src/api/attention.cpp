@@ -6,8 +6,8 @@ using namespace gg;
 
 namespace {
 
-LocalView four_axes(const void* data, gg_type type, LocalView::Numbers lengths,
-                    const int64_t (&strides)[3]) {
+LocalView strided(const void* data, gg_type type, LocalView::Numbers lengths,
+                  const int64_t (&strides)[3]) {
     return LocalView(data, type, lengths, {strides[0], strides[1], strides[2]});
 }
 
@@ -25,21 +25,46 @@ gg_status gg_cpu_attention(const gg_attention_args* args) {
     if (args == nullptr || args->size != sizeof *args) return GG_ERROR_ARGUMENT;
     const gg_attention_args& a = *args;
     const LocalView q =
-        four_axes(a.q, a.q_type, {a.batch, a.heads, a.queries, a.key_size}, a.q_strides);
+        strided(a.q, a.q_type, {a.batch, a.heads, a.queries, a.key_size}, a.q_strides);
     const LocalView k =
-        four_axes(a.k, a.kv_type, {a.batch, a.kv_heads, a.keys, a.key_size}, a.k_strides);
+        strided(a.k, a.kv_type, {a.batch, a.kv_heads, a.keys, a.key_size}, a.k_strides);
     const LocalView v =
-        four_axes(a.v, a.kv_type, {a.batch, a.kv_heads, a.keys, a.value_size}, a.v_strides);
+        strided(a.v, a.kv_type, {a.batch, a.kv_heads, a.keys, a.value_size}, a.v_strides);
     const LocalView out =
-        four_axes(a.out, a.q_type, {a.batch, a.heads, a.queries, a.value_size}, a.out_strides);
+        strided(a.out, a.q_type, {a.batch, a.heads, a.queries, a.value_size}, a.out_strides);
     const LocalView::Numbers scores = {a.batch, a.heads, a.queries, a.keys};
     const LocalView::Numbers steps = {a.mask_strides[0], a.mask_strides[1], a.mask_strides[2]};
     const LocalView mask = a.boolean_mask != 0
                                ? LocalView(a.mask, Integers::kBoolean, 1, scores, steps)
                                : LocalView(a.mask, a.mask_type, scores, steps);
+    const LocalView sinks(a.sinks, GG_TYPE_F32, {a.heads});
+    const double scale = widened(a.scale), softcap = widened(a.softcap);
+    const ops::AttentionOptions options = {if_given(mask),
+                                           if_given(sinks),
+                                           a.causal != 0,
+                                           &scale,
+                                           a.window != 0 ? &a.window : nullptr,
+                                           softcap != 0 ? &softcap : nullptr};
+    return call<ops::attention>(q, k, v, options, Given(out, {&q, &k, &v}));
+}
+
+gg_status gg_cpu_gated_delta(const gg_gated_delta_args* args) {
+    if (args == nullptr || args->size != sizeof *args) return GG_ERROR_ARGUMENT;
+    const gg_gated_delta_args& a = *args;
+    const LocalView::Numbers keys = {a.batch, a.key_heads, a.tokens, a.key_size};
+    const LocalView::Numbers values = {a.batch, a.heads, a.tokens, a.value_size};
+    const LocalView::Numbers gates = {a.batch, a.heads, a.tokens};
+    const LocalView q = strided(a.q, a.key_type, keys, a.q_strides);
+    const LocalView k = strided(a.k, a.key_type, keys, a.k_strides);
+    const LocalView v = strided(a.v, a.value_type, values, a.v_strides);
+    const LocalView decay = strided(a.decay, GG_TYPE_F32, gates, a.decay_strides);
+    const LocalView beta = strided(a.beta, GG_TYPE_F32, gates, a.beta_strides);
+    const LocalView state = strided(a.state, GG_TYPE_F32,
+                                    {a.batch, a.heads, a.key_size, a.value_size}, a.state_strides);
+    const LocalView out = strided(a.out, a.value_type, values, a.out_strides);
     const double scale = widened(a.scale);
-    return call<ops::attention>(q, k, v, if_given(mask), a.causal != 0, &scale,
-                                Given(out, {&q, &k, &v}));
+    return call<ops::gated_delta>(ops::DeltaInputs{q, k, v, decay, beta}, state, &scale,
+                                  Given(out, {&q, &k, &v, &decay, &beta, &state}));
 }
 
 gg_status gg_cpu_rope(const gg_rope_args* args) {

@@ -29,12 +29,25 @@ GG_KERNEL void start_rows(const Attention& job, const AttentionLayout& layout) {
     for_each_row(job, [&](int64_t r, int64_t query, int64_t head) {
         rows[r].out = row_of(job.out, query, head);
         rows[r].mask = job.mask_type == MaskType::kNone ? nullptr : row_of(job.mask, query, head);
+        rows[r].start = window_start(job, query);
         rows[r].limit = larger(0, smaller(job.keys, job.first_visible + query));
         char* scaled = job.scratch + layout.queries + r * layout.query_stride;
         for_each_loaded<Format::kSize>(
             row_of(job.q, query, head), job.q.column_stride, job.q.swapped, job.key_size,
             [](const char* p, auto extent) { return Format::load(p, extent); },
             [=](int64_t i, F32 v) { Float32::store(scaled + 4 * i, mul(v, scale), Whole{}); });
+    });
+}
+
+// A sink is one more key, whose value is zero.
+GG_KERNEL void add_sinks(const Attention& job, const AttentionLayout& layout, Partial result) {
+    for_each_row(job, [&](int64_t r, int64_t /*query*/, int64_t head) {
+        const Shares shares(splat(result.largest[r]), splat(result.total[r]),
+                            splat(read<float>(job.sinks + 4 * head)), splat(1));
+        char* mean = result.means + r * layout.mean_stride;
+        for (int64_t at = 0; at < layout.mean_stride; at += 4 * lanes()) {
+            Float32::store(mean + at, mul(Float32::load(mean + at, Whole{}), shares.left), Whole{});
+        }
     });
 }
 
@@ -66,25 +79,28 @@ void merge_into(const Attention& job, const AttentionLayout& layout, char* left,
 }
 
 // Leaves the result of up to `span` keys in the first partial of scratch. The others are a stack,
-// with one for each set bit of the number of tiles done.
+// with one for each set bit of the number of tiles done, but for those before every window.
 char* attend_span(const Attention& job, const AttentionLayout& layout, int64_t first_key,
                   int64_t span) {
     with_format(job.q_type, [&](auto format) { start_rows<decltype(format)>(job, layout); });
     const auto* rows = reinterpret_cast<const AttentionRow*>(job.scratch + layout.rows);
     const int64_t keys = smaller(span, rows[job.rows - 1].limit - first_key);
     const int64_t tiles = larger(1, divide_up(keys, kTileKeys));
+    const int64_t skipped = smaller(larger(0, rows[0].start - first_key) / kTileKeys, tiles - 1);
     char* const bottom = job.scratch + layout.partials;
     char* top = bottom;
     const auto merge_last_two = [&] {
         top -= layout.partial_bytes;
         merge_into(job, layout, top - layout.partial_bytes, top);
     };
-    for (int64_t tile = 0; tile < tiles; tile++) {
+    for (int64_t tile = skipped; tile < tiles; tile++) {
         const Partial result(top, layout);
         memset(top, 0, result.means - top);  // the lanes past the last row
         Tile(job, layout, first_key + tile * kTileKeys, result).attend();
         top += layout.partial_bytes;
-        for (int64_t done = tile + 1; done % 2 == 0; done /= 2) merge_last_two();
+        for (int64_t size = 1; (tile & size) != 0 && tile + 1 - size > skipped; size *= 2) {
+            merge_last_two();
+        }
         if ((tile + 1) * kTileKeys % kKeysPerQuestion == 0 && job.interrupted(job.caller)) break;
     }
     while (top > bottom + layout.partial_bytes) merge_last_two();
@@ -92,6 +108,7 @@ char* attend_span(const Attention& job, const AttentionLayout& layout, int64_t f
 }
 
 void finish(const Attention& job, const AttentionLayout& layout, char* result) {
+    if (job.sinks != nullptr) add_sinks(job, layout, {result, layout});
     with_format(job.q_type,
                 [&](auto format) { finish_rows<decltype(format)>(job, layout, {result, layout}); });
 }
@@ -101,18 +118,20 @@ void attend(const Attention& job) {
     finish(job, layout, attend_span(job, layout, 0, job.keys));
 }
 
-void attend_part(const Attention& job, int64_t span, int64_t index, char* parts) {
+void attend_part(const Attention& job, int64_t span, int64_t first, int64_t index, char* parts) {
     const AttentionLayout layout = layout_of(job);
-    memcpy(parts + index * layout.partial_bytes, attend_span(job, layout, index * span, span),
-           layout.partial_bytes);
+    memcpy(parts + (index - first) * layout.partial_bytes,
+           attend_span(job, layout, index * span, span), layout.partial_bytes);
 }
 
-void join_parts(const Attention& job, int64_t count, char* parts) {
+void join_parts(const Attention& job, int64_t first, int64_t count, char* parts) {
     const AttentionLayout layout = layout_of(job);
-    const auto part = [&](int64_t i) { return parts + i * layout.partial_bytes; };
-    for (int64_t step = 1; step < count; step *= 2) {
-        for (int64_t i = 0; i + step < count; i += 2 * step) {
-            merge_into(job, layout, part(i), part(i + step));
+    const auto part = [&](int64_t i) {
+        return parts + larger(0, i - first) * layout.partial_bytes;
+    };
+    for (int64_t step = 1; step < first + count; step *= 2) {
+        for (int64_t i = first / (2 * step) * (2 * step); i + step < first + count; i += 2 * step) {
+            if (i + step > first) merge_into(job, layout, part(i), part(i + step));
         }
     }
     finish(job, layout, parts);

@@ -35,7 +35,7 @@ public:
         });
     }
 
-    void require_below(int64_t rows) const {
+    void require_below(int64_t rows, const char* owner = "table", const char* what = "rows") const {
         in_batches(0, list_.width(), [&](const int64_t* batch, Range positions) {
             const auto outside = [&](int64_t id) { return id < 0 || id >= rows; };
             const int64_t i = std::find_if(batch, batch + positions.count, outside) - batch;
@@ -44,7 +44,7 @@ public:
             refuse(GG_ERROR_INDEX, list_.view().dimensions().element("ids", positions.first + i),
                    " is ",
                    negative ? text_of(batch[i]) : std::to_string(static_cast<uint64_t>(batch[i])),
-                   ", but table has ", rows, " rows",
+                   ", but ", owner, " has ", rows, " ", what,
                    negative ? ". Negative ids don't count from the end: leave them out" : "");
         });
     }

@@ -110,16 +110,8 @@ Ref get_rows(const Call& call) {
     Operand table =
         input(call, "table", packed ? nullptr : call[0], {kFloatsOrBlocks, GG_TYPE_F64});
     const Dtype dtype = call[2] ? parse_dtype(call.function, call[2]) : Dtype{GG_TYPE_F32};
-    const long long rows = packed ? packed->shape[0] : table.ndim > 0 ? table.shape[0] : 0;
-    Operand ids(PyArray_CheckExact(call[1]) ? Ref::share(call[1])
-                                            : call_intake("as_ids", "OL", call[1], rows));
-    if (!PyArray_ISINTEGER(ids.array.array())) {
-        fail(PyExc_TypeError,
-             "get_rows: ids is %S; expected an integer type. Convert it with ids.astype(int), or a "
-             "mask "
-             "with np.flatnonzero(ids)",
-             PyArray_DESCR(ids.array.array()));
-    }
+    const int64_t rows = packed ? packed->shape[0] : table.ndim > 0 ? table.shape[0] : 0;
+    Operand ids = ids_input(call, call[1], rows, "table", "rows");
     Result result(call, call.optional(3), {}, {&table, &ids});
     result.swapped = dtype.swapped;
     if (packed != nullptr) {

@@ -1,4 +1,4 @@
-// gg.cpu.linear, and its private forms that fuse a layer's steps.
+// gg.cpu.linear and expert_linear, and the private forms that fuse a layer's steps.
 #include <vector>
 
 #include "cpu/packed.h"
@@ -48,6 +48,32 @@ Ref linear(const Call& call) {
     result.swapped = dtype.swapped;
     const ops::Product product = {weight.views(), &result, dtype.type};
     run(call.function, operators->linear, x, &product, 1);
+    return result.finish();
+}
+
+constexpr Signature kExpertLinear =
+    R"(expert_linear($module, x, weight, ids, /, bias=None, *, out=None)
+--
+
+linear of each row of x with the expert that its id chooses: the product of a mixture of experts.
+
+weight is (experts, n, k), of any kind that linear takes, and bias (experts, n). ids is (..., top).
+x is (..., top, k), or (..., 1, k) to serve every choice. The result is float32, (..., top, n),
+within linear's bound. With a gg.cpu.Packed weight, which is faster, each row has linear's bits.
+Only the chosen experts are read.
+
+>>> weight = np.float16([[[1, 0]], [[0, 1]], [[1, 1]]])  # 3 experts of (1, 2)
+>>> gg.cpu.expert_linear([[3, 4]], weight, [2, 0]).tolist()
+[[7.0], [3.0]]
+)";
+
+Ref expert_linear(const Call& call) {
+    Operand x = input(call, "x", call[0]);
+    AffineOperands weight(call, "weight", call[1], call.optional(3));
+    const Shape shape = weight.packed ? weight.packed->dimensions() : weight.stored.dimensions();
+    Operand ids = ids_input(call, call[2], shape.ndim > 0 ? shape.dims[0] : 0, "weight", "experts");
+    Result result(call, call.optional(4), {}, {&x, &weight.stored, &weight.bias, &ids});
+    run(call.function, operators->expert_linear, x, weight.views(), ids, result);
     return result.finish();
 }
 
@@ -131,6 +157,7 @@ Ref linears(const Call& call) {
 
 const Part kPart([](PyObject* module) {
     define<kLinear, linear>(module);
+    define<kExpertLinear, expert_linear>(module);
     define<kFusedLinear, fused_linear>(module);
     define<kLinears, linears>(module);
 });

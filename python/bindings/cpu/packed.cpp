@@ -160,7 +160,7 @@ constexpr Signature kPack = R"(pack($module, weight, /, *, compute='float32')
 
 Copy an (n, k) float array or gg.Quantized into the layout that linear is fastest on.
 
-It also takes a stack of them, (experts, n, k).
+It also takes a stack of them, (experts, n, k), for expert_linear.
 
 compute="float32" keeps linear's error bound. "bf16" rounds a float weight and x to bfloat16, which
 adds up to 2^-7 * sum(|x * w|). "int8" keeps a gg.Quantized as it is and rounds each 32 values of x

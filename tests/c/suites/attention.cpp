@@ -18,19 +18,38 @@ struct AttentionCase {
     gg_type q_type, kv_type;
     bool causal;
     MaskKind mask;
+    int64_t window = 0;
+    float softcap = 0;
+    bool sinks = false;
+
+    gg_type mask_type() const { return is_block_type(kv_type) ? GG_TYPE_F32 : kv_type; }
 };
 
 // All dense. The mask is (queries, keys), and 0 or -inf if it stands for a boolean one.
 struct AttentionInputs {
-    Array q, k, v, mask;
+    Array q, k, v, mask, sinks;
 };
+
+Array random_cache(gg_type type, int64_t values, double largest, Random& random) {
+    if (!is_block_type(type)) return uniform(type, values, -largest, largest, random);
+    const double scale = largest / (type == GG_TYPE_Q8_0 ? 129 : 8.1);
+    const Array scales = uniform(GG_TYPE_F16, values / 32, -scale, scale, random);
+    Array blocks(type, values / 32);
+    for (int64_t b = 0; b < blocks.size(); ++b) {
+        for (int64_t i = 0; i < blocks.width(); ++i) {
+            blocks.data(b)[i] = char(i < 2 ? scales.code(b) >> 8 * i : random.bits());
+        }
+    }
+    return blocks;
+}
 
 AttentionInputs attention_inputs(const AttentionCase& c, Random& random) {
     const int64_t key_rows = c.batch * c.kv_heads * c.keys;
     AttentionInputs in = {
         uniform(c.q_type, c.batch * c.heads * c.queries * c.key_size, -2, 2, random),
-        uniform(c.kv_type, key_rows * c.key_size, -2, 2, random),
-        uniform(c.kv_type, key_rows * c.value_size, -1, 1, random), Array(c.kv_type)};
+        random_cache(c.kv_type, key_rows * c.key_size, 2, random),
+        random_cache(c.kv_type, key_rows * c.value_size, 1, random), Array(c.mask_type()),
+        uniform(GG_TYPE_F32, c.sinks ? c.heads : 0, -3, 6, random)};
     for (int64_t i = 0; i < c.queries * c.keys; ++i) {
         // No query sees every seventh key, nor the second tile of keys.
         const int64_t key = i % c.keys;
@@ -40,8 +59,10 @@ AttentionInputs attention_inputs(const AttentionCase& c, Random& random) {
     }
     for (int64_t row = 0; row < key_rows && c.mask != MaskKind::kNone; ++row) {
         if (row % c.keys % 7 != 3) continue;
-        std::memset(in.k.data(row * c.key_size), 0xFF, c.key_size * in.k.width());
-        std::memset(in.v.data(row * c.value_size), 0xFF, c.value_size * in.v.width());
+        for (Array* cache : {&in.k, &in.v}) {
+            std::memset(cache->data(row * cache->size() / key_rows), 0xFF,
+                        cache->bytes() / key_rows);
+        }
     }
     return in;
 }
@@ -59,26 +80,20 @@ Array run_attention(const AttentionCase& c, const AttentionInputs& in, Edge edge
     std::vector<char> attends;
     for (const double bias : to_doubles(in.mask)) attends.push_back(bias == 0 ? 2 : 0);
     const GuardedCopy booleans(attends, edge);
-
-    const auto set_strides = [](int64_t (&strides)[3], const Matrix& m, int64_t heads,
-                                int64_t rows) {
-        strides[0] = heads * rows * m.stride();
-        strides[1] = rows * m.stride();
-        strides[2] = m.stride();
-    };
+    const GuardedCopy sinks(in.sinks, edge);
     gg_attention_args args = {};
     args.size = sizeof args;
     args.q = q.data() + first * q.stride();
     args.k = k.data();
     args.v = v.data();
     args.out = out.data() + first * out.stride();
-    set_strides(args.q_strides, q, c.heads, c.queries);
-    set_strides(args.k_strides, k, c.kv_heads, c.keys);
-    set_strides(args.v_strides, v, c.kv_heads, c.keys);
-    set_strides(args.out_strides, out, c.heads, c.queries);
+    q.set_strides(args.q_strides, c.heads, c.queries);
+    k.set_strides(args.k_strides, c.kv_heads, c.keys);
+    v.set_strides(args.v_strides, c.kv_heads, c.keys);
+    out.set_strides(args.out_strides, c.heads, c.queries);
     if (c.mask != MaskKind::kNone) {
         args.boolean_mask = c.mask == MaskKind::kBoolean;
-        args.mask_type = c.kv_type;
+        args.mask_type = c.mask_type();
         args.mask_strides[2] = args.boolean_mask ? c.keys : mask.stride();
         args.mask =
             (args.boolean_mask ? booleans.data() : mask.data()) + first * args.mask_strides[2];
@@ -94,29 +109,38 @@ Array run_attention(const AttentionCase& c, const AttentionInputs& in, Edge edge
     args.value_size = c.value_size;
     args.scale = kAttentionScale;
     args.causal = c.causal;
+    args.window = c.window;
+    args.softcap = c.softcap;
+    args.sinks = c.sinks ? (const float*)sinks.data() : nullptr;
     GG_EXPECT(gg_cpu_attention(&args) == GG_OK);
     return out.read();
 }
 
 void check_attention_values(const AttentionCase& c, const AttentionInputs& in, const Array& got) {
-    const std::vector<double> q = to_doubles(in.q), k = to_doubles(in.k), v = to_doubles(in.v);
-    const std::vector<double> mask = to_doubles(in.mask);
+    const std::vector<double> q = to_doubles(in.q), mask = to_doubles(in.mask);
+    const std::vector<double> k = to_doubles(base_cast(in.k, GG_TYPE_F32));
+    const std::vector<double> v = to_doubles(base_cast(in.v, GG_TYPE_F32));
     std::vector<double> exact(got.size()), bounds(got.size());
     for (int64_t row = 0; row < c.batch * c.heads * c.queries; ++row) {
         const int64_t query = row % c.queries;
         const int64_t first_key = row / c.queries / (c.heads / c.kv_heads) * c.keys;
         double* mean = &exact[row * c.value_size];
-        double total = 0, most = 0;  // the scores are small enough to need no shift
-        for (int64_t key = 0; key < (c.causal ? c.keys - c.queries + query + 1 : c.keys); ++key) {
-            double score = mask[query * c.keys + key], magnitude = std::fabs(score);
-            if (score == -HUGE_VAL) continue;
+        // The scores are small enough to need no shift.
+        double total = c.sinks ? std::exp(in.sinks.value(row / c.queries % c.heads)) : 0, most = 0;
+        const int64_t end = c.causal ? c.keys - c.queries + query + 1 : c.keys;
+        for (int64_t key = c.window > 0 ? std::max<int64_t>(0, end - c.window) : 0; key < end;
+             ++key) {
+            const double bias = mask[query * c.keys + key];
+            if (bias == -HUGE_VAL) continue;
+            double score = 0, magnitude = std::fabs(bias);
             for (int64_t i = 0; i < c.key_size; ++i) {
                 const double term = kAttentionScale * q[row * c.key_size + i] *
                                     k[(first_key + key) * c.key_size + i];
                 score += term;
                 magnitude += std::fabs(term);
             }
-            const double weight = std::exp(score);
+            if (c.softcap > 0) score = c.softcap * std::tanh(score / c.softcap);
+            const double weight = std::exp(score + bias);
             total += weight;
             most = std::max(most, magnitude);
             for (int64_t i = 0; i < c.value_size; ++i) {
@@ -125,18 +149,20 @@ void check_attention_values(const AttentionCase& c, const AttentionInputs& in, c
         }
         for (int64_t i = 0; i < c.value_size && total > 0; ++i) {
             mean[i] /= total;
-            bounds[row * c.value_size + i] = 2e-5 + 2.0 * (c.key_size + 2) * 0x1p-24 * most;
+            bounds[row * c.value_size + i] =
+                2e-5 + 2.0 * (c.key_size + (c.softcap > 0 ? 10 : 2)) * 0x1p-24 * most;
         }
     }
     check_close(got, exact, bounds);
 }
 
 void check_attention(const AttentionCase& c, Random& random, uint64_t& results_hash) {
-    const Case scope(
-        text("attention of %s on %s, %" PRId64 " heads on %" PRId64 ", %" PRId64
-             " queries on %" PRId64 " keys, sizes %" PRId64 " and %" PRId64 ", causal %d, mask %d",
-             gg_type_name(c.q_type), gg_type_name(c.kv_type), c.heads, c.kv_heads, c.queries,
-             c.keys, c.key_size, c.value_size, c.causal, static_cast<int>(c.mask)));
+    const Case scope(text("attention of %s on %s, %" PRId64 " heads on %" PRId64 ", %" PRId64
+                          " queries on %" PRId64 " keys, sizes %" PRId64 " and %" PRId64
+                          ", causal %d, mask %d, window %" PRId64 ", softcap %g, sinks %d",
+                          gg_type_name(c.q_type), gg_type_name(c.kv_type), c.heads, c.kv_heads,
+                          c.queries, c.keys, c.key_size, c.value_size, c.causal,
+                          static_cast<int>(c.mask), c.window, c.softcap, c.sinks));
     const AttentionInputs in = attention_inputs(c, random);
     const Array whole = run_attention(c, in, Edge::kBack, 0, 0, c.queries);
     check_attention_values(c, in, whole);
@@ -173,7 +199,12 @@ void test_attention_statuses() {
     GG_EXPECT(status_with([](auto& a) { a.scale = NAN; }) == GG_ERROR_ARGUMENT);
     GG_EXPECT(status_with([](auto& a) { a.kv_heads = 2; }) == GG_ERROR_ARGUMENT);
     GG_EXPECT(status_with([](auto& a) { a.kv_heads = 0; }) == GG_ERROR_ARGUMENT);
-    for (const gg_type bad : {GG_TYPE_E5M2, GG_TYPE_Q8_0, GG_TYPE_INVALID}) {
+    GG_EXPECT(status_with([](auto& a) { a.window = 1; }) == GG_ERROR_ARGUMENT);
+    GG_EXPECT(status_with([](auto& a) { a.causal = 1, a.window = -1; }) == GG_ERROR_ARGUMENT);
+    GG_EXPECT(status_with([](auto& a) { a.softcap = -1; }) == GG_ERROR_ARGUMENT);
+    GG_EXPECT(status_with([](auto& a) { a.softcap = NAN; }) == GG_ERROR_ARGUMENT);
+    GG_EXPECT(status_with([](auto& a) { a.kv_type = GG_TYPE_Q8_0; }) == GG_ERROR_ARGUMENT);
+    for (const gg_type bad : {GG_TYPE_E5M2, GG_TYPE_Q5_0, GG_TYPE_INVALID}) {
         GG_EXPECT(status_with([=](auto& a) { a.q_type = bad; }) == GG_ERROR_TYPE);
         GG_EXPECT(status_with([=](auto& a) { a.kv_type = bad; }) == GG_ERROR_TYPE);
         GG_EXPECT(status_with([&](auto& a) {
@@ -187,21 +218,50 @@ void test_attention_statuses() {
     GG_EXPECT(out == 0);
 }
 
+constexpr MaskKind kMaskKinds[] = {MaskKind::kNone, MaskKind::kBoolean, MaskKind::kFloat};
+
+uint64_t test_attention_options() {
+    Random random(43);
+    uint64_t results_hash = 0;
+    // Windows that begin at many places in a tile, for rows that are few and many.
+    for (int64_t n = 0; n < 12; ++n) {
+        check_attention(
+            {1, 2, 1, 1 + n % 3 * 5, 250 + 29 * n, 5, 3, GG_TYPE_F32, gg_type(n / 3 % 3), true,
+             kMaskKinds[n % 4 % 3], 1 + n * n * 2, n % 2 * 1.5F, n % 5 < 2},
+            random, results_hash);
+    }
+    for (const gg_type type : {GG_TYPE_Q8_0, GG_TYPE_Q4_0}) {
+        for (const int64_t heads : {1, 2, 3, 4, 5, 6, 7, 13}) {
+            check_attention(
+                {1, heads, 1, 1, heads == 4 ? 150 : 1 + heads * 11 % 37, 32 + heads % 2 * 32,
+                 64 - heads % 3 / 2 * 32, GG_TYPE_F32, type, true, kMaskKinds[heads % 3]},
+                random, results_hash);
+        }
+        check_attention(
+            {2, 2, 2, 3, 20, 32, 32, GG_TYPE_BF16, type, true, MaskKind::kNone, 9, 30, true},
+            random, results_hash);
+    }
+    // Threads share the keys of a window.
+    check_attention(
+        {1, 1, 1, 1, 3900, 2, 2, GG_TYPE_F32, GG_TYPE_F16, true, MaskKind::kNone, 3400, 0, true},
+        random, results_hash);
+    return results_hash;
+}
+
 }  // namespace
 
 // A quick run does the same cases, so that its hash is the same.
 void test_attention() {
     Random random(40);
     uint64_t results_hash = 0;
-    constexpr MaskKind kMasks[] = {MaskKind::kNone, MaskKind::kBoolean, MaskKind::kFloat};
     for (const gg_type type : kComputeTypeList) {
         for (int64_t n = 1; n <= 34; ++n) {
             const gg_type q_type = n % 4 == 0 ? type : GG_TYPE_F32;
             check_attention({1, 1, 1, 1 + n % 14, 1 + n * 5 % 37, n, 1 + n * 11 % 70, q_type, type,
-                             n % 2 == 0, kMasks[n % 3]},
+                             n % 2 == 0, kMaskKinds[n % 3]},
                             random, results_hash);
         }
-        for (const MaskKind mask : kMasks) {
+        for (const MaskKind mask : kMaskKinds) {
             check_attention({1, 3, 1, 1, 400, 32, 64, GG_TYPE_F32, type, true, mask}, random,
                             results_hash);
             check_attention({2, 4, 2, 8, 133, 8, 5, GG_TYPE_F32, type, true, mask}, random,
@@ -214,7 +274,10 @@ void test_attention() {
     check_attention({1, 1, 1, 1, 5000, 32, 32, GG_TYPE_F32, GG_TYPE_F16, false, MaskKind::kFloat},
                     random, results_hash);
     test_attention_statuses();
-    if (has_fma(gg_cpu_isa())) print_hash("attention", results_hash);
+    const uint64_t options_hash = test_attention_options();
+    if (!has_fma(gg_cpu_isa())) return;
+    print_hash("attention", results_hash);
+    print_hash("attention_options", options_hash);
 }
 
 }  // namespace gg::test

@@ -4,10 +4,12 @@
 #include <memory>
 
 #include "suites/suites.h"
+#include "support/activations.h"
 #include "support/expected.h"
 #include "support/float_modes.h"
 #include "support/inputs.h"
 #include "support/matrix.h"
+#include "support/products.h"
 
 namespace gg::test {
 namespace {
@@ -17,27 +19,6 @@ constexpr const char* kComputeNames[] = {"float32", "bf16", "int8"};
 using Packed = std::unique_ptr<gg_packed, decltype(&gg_cpu_packed_free)>;
 
 bool has_blocks(gg_type type) { return gg_type_block_values(type) > 1; }
-
-// A block is random bytes, drawn until its values are of a moderate size.
-Array random_weight(gg_type type, int64_t values, Random& random) {
-    if (!has_blocks(type)) return uniform(type, values, -2, 2, random);
-    const int64_t count = gg_type_block_values(type);
-    Array blocks(type, values / count);
-    std::vector<float> decoded(count);
-    const auto moderate = [&](int64_t block) {
-        gg_cpu_cast(blocks.data(block), type, decoded.data(), GG_TYPE_F32, GG_OVERFLOW_IEEE, count);
-        return std::all_of(decoded.begin(), decoded.end(), [](float value) {
-            return value == 0 || (std::fabs(value) > 1e-9F && std::fabs(value) < 1e3F);
-        });
-    };
-    for (int64_t block = 0; block < blocks.size(); ++block) {
-        do {
-            for (int64_t i = 0; i < blocks.width(); ++i)
-                blocks.data(block)[i] = char(random.bits());
-        } while (!moderate(block));
-    }
-    return blocks;
-}
 
 Packed pack(const Array& weight, int64_t n, gg_compute compute, Edge edge, int64_t padding = 0) {
     const Matrix rows(weight, n, edge, padding);
@@ -58,32 +39,6 @@ Array multiply(const Array& x, int64_t m, const Packed& weight, int64_t n, const
     return y.read();
 }
 
-void check_bound(const Array& y, const Array& x_array, const Array& weight, const Array& bias_array,
-                 gg_compute compute, int64_t k) {
-    const auto x = to_doubles(x_array), bias = to_doubles(bias_array);
-    const auto w = to_doubles(base_cast(weight, GG_TYPE_F32));
-    std::vector<double> exact, bounds;
-    for (size_t row = 0; row < x.size(); row += k) {
-        std::vector<double> largest(k / 32 + 1);
-        for (int64_t i = 0; i < k; ++i) {
-            largest[i / 32] = std::max(largest[i / 32], std::fabs(x[row + i]));
-        }
-        for (size_t column = 0; column < w.size(); column += k) {
-            const double start = bias.empty() ? 0 : bias[column / k];
-            double sum = start, size = 0, steps = 0;
-            for (int64_t i = 0; i < k; ++i) {
-                sum += x[row + i] * w[column + i];
-                size += std::fabs(x[row + i] * w[column + i]);
-                steps += largest[i / 32] * std::fabs(w[column + i]);
-            }
-            const double extra[] = {0, 0x1p-7 * size, steps / 250};
-            exact.push_back(sum);
-            bounds.push_back(double(k + 2) * 0x1p-24 * (size + std::fabs(start)) + extra[compute]);
-        }
-    }
-    check_close(y, exact, bounds);
-}
-
 Array test_product(gg_type type, gg_compute compute, int64_t m, int64_t n, int64_t k,
                    Random& random) {
     k = round_up(k, gg_type_block_values(type));
@@ -97,7 +52,7 @@ Array test_product(gg_type type, gg_compute compute, int64_t m, int64_t n, int64
     const Edge edge = random.below(4) > 0 ? Edge::kBack : Edge::kFront;
     const Packed packed = pack(weight, n, compute, edge, random.below(2) * 3);
     Array y = multiply(x, m, packed, n, bias, edge, random.below(2) * 5);
-    check_bound(y, x, weight, bias, compute, k);
+    check_product(y, x, weight, bias, compute, k);
 
     const int64_t row = random.below(m);
     Array one_row(x.type()), its_result;
@@ -158,7 +113,7 @@ void test_extreme_codes(gg_type type, int64_t m) {
         for (int64_t i = 0; i < m * k; ++i) x.push(i / k % 2 == 0 ? -127 : 127);
         // This x rounds to itself, so the float32 bound holds.
         const Array y = multiply(x, m, packed, 1, Array(), Edge::kBack);
-        check_bound(y, x, weight, Array(), GG_COMPUTE_F32, k);
+        check_product(y, x, weight, Array(), GG_COMPUTE_F32, k);
     }
 }
 

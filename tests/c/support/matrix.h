@@ -15,6 +15,13 @@ public:
     char* data() const { return copy_.data(); }
     int64_t stride() const { return row_bytes_ + padding_; }
 
+    // Those of the first three axes, where its rows are (batch, heads, rows).
+    void set_strides(int64_t (&strides)[3], int64_t heads, int64_t rows) const {
+        strides[0] = heads * rows * stride();
+        strides[1] = rows * stride();
+        strides[2] = stride();
+    }
+
     // The rows as they are now. Fails if the padding has changed.
     Array read() const;
 

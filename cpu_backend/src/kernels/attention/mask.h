@@ -15,10 +15,14 @@ struct BooleanMask {
     }
 };
 
+inline Mask lanes_below(int64_t count) {
+    static constexpr float kIndices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return less(load_floats(kIndices), splat(static_cast<float>(count)));
+}
+
 // The lanes of v from `count` on become `filler`.
 inline F32 first_lanes(F32 v, int64_t count, float filler) {
-    static constexpr float kIndices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return select(less(load_floats(kIndices), splat(static_cast<float>(count))), v, splat(filler));
+    return select(lanes_below(count), v, splat(filler));
 }
 
 template <class Format>

@@ -23,6 +23,13 @@ auto with_format(gg_type type, Body body) {
     return type == GG_TYPE_F16 ? body(Float16{}) : body(BFloat16{});
 }
 
+inline Matrix from_row(const Matrix& m, int64_t row) {
+    return {m.data + row * m.row_stride, m.row_stride, m.column_stride, m.swapped};
+}
+inline Matrix transposed(const Matrix& m) {
+    return {m.data, m.column_stride, m.row_stride, m.swapped};
+}
+
 inline char* bytes_of(float* p) { return reinterpret_cast<char*>(p); }
 inline F32 load_floats(const float* p) {
     return Float32::load(reinterpret_cast<const char*>(p), Whole{});

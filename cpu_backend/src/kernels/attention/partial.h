@@ -33,23 +33,34 @@ inline F32 weight_of(F32 score, F32 shift) {
 // A total is 0, NaN or at least 1.
 inline F32 divisor_for(F32 total) { return at_least(splat(1), total); }
 
-// Where either side saw nothing, the other's factor is exactly 1. `factors` has room for both's.
+// Two sets of keys as one, and how much each counts in it. Where either has no key, the other's
+// share is exactly 1.
+struct Shares {
+    F32 largest, total, left, right;
+
+    Shares(F32 left_largest, F32 left_total, F32 right_largest, F32 right_total)
+        : largest(at_least(left_largest, right_largest)) {
+        const F32 shift = shift_for(largest);
+        const F32 a = mul(left_total, weight_of(left_largest, shift));
+        const F32 b = mul(right_total, weight_of(right_largest, shift));
+        total = add(a, b);
+        left = div(a, divisor_for(total));
+        right = div(b, divisor_for(total));
+    }
+};
+
+// `factors` has room for both sides'.
 GG_KERNEL inline void merge(Partial left, Partial right, int64_t rows,
                             const AttentionLayout& layout, float* factors) {
     float* left_factors = factors;
     float* right_factors = factors + layout.padded_rows;
     for (int64_t r = 0; r < rows; r += lanes()) {
-        const F32 left_largest = load_floats(left.largest + r);
-        const F32 right_largest = load_floats(right.largest + r);
-        const F32 largest = at_least(left_largest, right_largest);
-        const F32 shift = shift_for(largest);
-        const F32 a = mul(load_floats(left.total + r), weight_of(left_largest, shift));
-        const F32 b = mul(load_floats(right.total + r), weight_of(right_largest, shift));
-        const F32 total = add(a, b);
-        store_floats(left.largest + r, largest);
-        store_floats(left.total + r, total);
-        store_floats(left_factors + r, div(a, divisor_for(total)));
-        store_floats(right_factors + r, div(b, divisor_for(total)));
+        const Shares shares(load_floats(left.largest + r), load_floats(left.total + r),
+                            load_floats(right.largest + r), load_floats(right.total + r));
+        store_floats(left.largest + r, shares.largest);
+        store_floats(left.total + r, shares.total);
+        store_floats(left_factors + r, shares.left);
+        store_floats(right_factors + r, shares.right);
     }
     const int64_t stride = layout.mean_stride;
     for (int64_t r = 0; r < rows; r++) {

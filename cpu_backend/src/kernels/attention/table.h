@@ -40,11 +40,15 @@ struct Attention {
     HeadGroup q, mask, out;
     Matrix k, v;  // a row for each key
     gg_type q_type, kv_type;
+    MapKernel widen;  // kv_type to float32
     MaskType mask_type;
     int64_t heads;
     int64_t keys, key_size, value_size;
     int64_t first_visible;  // query i sees first_visible + i keys, within 0 and `keys`
+    int64_t window;         // of which the last so many count
     float scale;
+    float softcap;      // or 0
+    const char* sinks;  // a float32 for each of `heads`, or null
     int64_t first_row, rows;
     char* scratch;  // AttentionLayout's bytes, aligned to 64
     // Asked after each kKeysPerQuestion keys. If true, the rest are left out.
@@ -52,13 +56,20 @@ struct Attention {
     void* caller;
 };
 
+// The first key that a query's window holds.
+static constexpr int64_t window_start(const Attention& job, int64_t query) {
+    const int64_t end = job.first_visible + query < job.keys ? job.first_visible + query : job.keys;
+    return end > job.window ? end - job.window : 0;
+}
+
 // What is known of a row within the tile at hand.
 struct AttentionRow {
     const char* out;
-    const char* mask;   // from the first key
-    int64_t limit;      // how many of all the keys come no later than its query
-    const float* bias;  // the tile's part of the mask, or null where that changes nothing
-    int64_t seen;       // the tile's keys from here on are hidden
+    const char* mask;      // from the first key
+    int64_t start;         // how many of all the keys come before its window
+    int64_t limit;         // how many of all the keys come no later than its query
+    const float* bias;     // the tile's part of the mask, or null where that changes nothing
+    int64_t unseen, seen;  // the tile's keys before the first and from the second on are hidden
 };
 
 // Where things lie in scratch, in bytes.
@@ -80,6 +91,8 @@ static constexpr AttentionLayout attention_layout(int64_t rows, int64_t keys, in
     for (int64_t tiles = 1; tiles * kTileKeys < keys; tiles *= 2) levels++;
     const int64_t key_bytes = round_up(key_size, 8) * kScoreStride;
     const int64_t value_bytes = kTileKeys * (at.mean_stride + 64);
+    const int64_t widest_row =
+        at.query_stride > at.mean_stride + 64 ? at.query_stride : at.mean_stride + 64;
     const auto take = [&at](int64_t bytes) {
         at.bytes += round_up(bytes, 64);
         return at.bytes - round_up(bytes, 64);
@@ -89,7 +102,7 @@ static constexpr AttentionLayout attention_layout(int64_t rows, int64_t keys, in
     at.factors = take(2 * 4 * at.padded_rows);
     at.scores = take(kMostGroupRows * kScoreStride);
     at.keys = take(key_bytes);
-    at.staged = take(key_bytes > value_bytes ? key_bytes : value_bytes);
+    at.staged = take(key_bytes > kTileKeys * widest_row ? key_bytes : kTileKeys * widest_row);
     at.values = take(value_bytes);
     at.bias = take(rows * 4 * kTileKeys);
     at.partials = take(levels * at.partial_bytes);
@@ -99,9 +112,10 @@ static constexpr AttentionLayout attention_layout(int64_t rows, int64_t keys, in
 struct AttentionKernels {
     void (*attend)(const Attention&);
     // For threads that share a row's keys. Part i is the keys from i * span on, where the span is
-    // kTileKeys times a power of two. Parts take AttentionLayout's partial_bytes each.
-    void (*attend_part)(const Attention&, int64_t span, int64_t index, char* parts);
-    void (*join_parts)(const Attention&, int64_t count, char* parts);
+    // kTileKeys times a power of two. Parts take AttentionLayout's partial_bytes each, and those
+    // before `first` are left out.
+    void (*attend_part)(const Attention&, int64_t span, int64_t first, int64_t index, char* parts);
+    void (*join_parts)(const Attention&, int64_t first, int64_t count, char* parts);
 };
 
 }  // namespace gg

@@ -1,6 +1,7 @@
 // The partial result of one tile of keys: scores, weights, and the mean of the values.
 #pragma once
 
+#include "kernels/attention/blocks.h"
 #include "kernels/attention/product.h"
 #include "kernels/attention/weights.h"
 
@@ -11,57 +12,79 @@ namespace {
 constexpr int64_t kFewRows = 2 * kTileRows;
 static_assert(kTileRows <= kMostGroupRows);
 
+// It leaves out the keys before every row's window. That turns the strands of a row's total, but
+// sum_strands adds the same pairs however they are turned.
 class Tile {
 public:
     Tile(const Attention& job, const AttentionLayout& layout, int64_t first_key, Partial result)
         : job_(job),
           layout_(layout),
-          first_key_(first_key),
           result_(result),
           rows_(reinterpret_cast<AttentionRow*>(job.scratch + layout.rows)),
+          first_key_(larger(first_key, rows_[0].start)),
+          end_key_(first_key + kTileKeys),
           factors_(reinterpret_cast<float*>(job.scratch + layout.factors)),
-          few_(kReadsNarrowPanels && job.rows <= kFewRows) {}
+          few_(kReadsNarrowPanels && job.rows <= kFewRows && !has_blocks(job.kv_type)) {}
 
     void attend() {
         const int64_t keys = find_visible();
-        if (keys == 0) return see_nothing();
+        if (keys == 0) return see_nothing(0, job_.rows);
         const Matrix& k = job_.k;
         const Matrix& v = job_.v;
-        char* staged = job_.scratch + layout_.staged;
-        const Matrix transposed = {k.data + first_key_ * k.row_stride, k.column_stride,
-                                   k.row_stride, k.swapped};
-        const Matrix values = {v.data + first_key_ * v.row_stride, v.row_stride, v.column_stride,
-                               v.swapped};
-        keys_ = make_panel(transposed, job_.kv_type, job_.key_size, keys, !few_,
-                           job_.scratch + layout_.keys, staged);
-        values_ = make_panel(values, job_.kv_type, keys, job_.value_size, !few_,
-                             job_.scratch + layout_.values, staged);
+        make_panels(keys);
         if (few_) {
             next_values_ = ahead_in(v, first_key_, job_.value_size);
-            next_keys_ = ahead_in(k, first_key_ + kTileKeys, job_.key_size);
+            next_keys_ = ahead_in(k, end_key_, job_.key_size);
         }
         for (int64_t first = 0; first < job_.rows;) {
             const Group group = group_at(first);
             if (!few_) fetch_for(group);
-            score(group);
-            weigh(group);
-            average(group);
+            if (group.end == 0) {
+                see_nothing(group.first, group.rows);
+            } else {
+                score(group);
+                weigh(group);
+                average(group);
+            }
             first += group.rows;
         }
     }
 
 private:
-    // The rows that one block of registers holds, and the most keys that any of them sees.
+    // The rows that one block of registers holds, and the keys that any of them sees.
     struct Group {
-        int64_t first, rows, keys;
+        int64_t first, rows, begin, end;
     };
+
+    void make_panels(int64_t count) {
+        char* staged = job_.scratch + layout_.staged;
+        char* keys_home = job_.scratch + layout_.keys;
+        char* values_home = job_.scratch + layout_.values;
+        const Matrix k = from_row(job_.k, first_key_), v = from_row(job_.v, first_key_);
+        if (!has_blocks(job_.kv_type)) {
+            keys_ = make_panel(transposed(k), job_.kv_type, job_.key_size, count, !few_, keys_home,
+                               staged);
+            values_ =
+                make_panel(v, job_.kv_type, count, job_.value_size, !few_, values_home, staged);
+            return;
+        }
+        const Matrix wide =
+            widen_blocks(job_, k, count, job_.key_size, staged, 4 * job_.key_size + kCacheLine);
+        keys_ = make_panel(transposed(wide), GG_TYPE_F32, job_.key_size, count, false, keys_home,
+                           nullptr);
+        values_ = {values_home, layout_.mean_stride + kCacheLine, GG_TYPE_F32};
+        widen_blocks(job_, v, count, job_.value_size, values_home, values_.stride);
+    }
 
     Group group_at(int64_t first) const {
         // The last two are evened out, since a thin one has too few sums to hide latency.
         const int64_t left = job_.rows - first;
-        Group group = {first, left <= kTileRows ? left : smaller(kTileRows, divide_up(left, 2)), 0};
+        Group group = {first, left <= kTileRows ? left : smaller(kTileRows, divide_up(left, 2)),
+                       kTileKeys, 0};
         for (int64_t r = first; r < first + group.rows; r++) {
-            group.keys = larger(group.keys, rows_[r].seen);
+            if (rows_[r].seen == 0) continue;
+            group.begin = smaller(group.begin, rows_[r].unseen / kPaddedColumns * kPaddedColumns);
+            group.end = larger(group.end, rows_[r].seen);
         }
         return group;
     }
@@ -80,7 +103,7 @@ private:
 
     // Each group asks for its share of the next tile, or after the last one, for its results.
     void fetch_for(Group group) const {
-        const int64_t next = first_key_ + kTileKeys;
+        const int64_t next = end_key_;
         const int64_t keys = smaller(kTileKeys, rows_[job_.rows - 1].limit - next);
         const int64_t end = group.first + group.rows;
         if (keys <= 0) {
@@ -88,11 +111,12 @@ private:
             for (int64_t r = group.first; r < end; r++) fetch_row(rows_[r].out, bytes);
             return;
         }
-        const int64_t size = size_of(job_.kv_type);
         const int64_t last = next + keys * end / job_.rows;
         for (int64_t key = next + keys * group.first / job_.rows; key < last; key++) {
-            fetch_row(job_.k.data + key * job_.k.row_stride, job_.key_size * size);
-            fetch_row(job_.v.data + key * job_.v.row_stride, job_.value_size * size);
+            fetch_row(job_.k.data + key * job_.k.row_stride,
+                      row_bytes_of(job_.kv_type, job_.key_size));
+            fetch_row(job_.v.data + key * job_.v.row_stride,
+                      row_bytes_of(job_.kv_type, job_.value_size));
         }
     }
 
@@ -103,11 +127,11 @@ private:
     // Returns the most keys that a row sees.
     int64_t find_visible() {
         const auto before_limit = [&](int64_t r) {
-            return larger(0, smaller(kTileKeys, rows_[r].limit - first_key_));
+            return larger(0, smaller(end_key_, rows_[r].limit) - first_key_);
         };
         const int64_t count = before_limit(job_.rows - 1);
         auto* bias = reinterpret_cast<float*>(job_.scratch + layout_.bias);
-        AttentionRow masked = {nullptr, nullptr, 0, nullptr, count};
+        AttentionRow masked = {nullptr, nullptr, 0, 0, nullptr, 0, count};
         int64_t most = 0;
         for (int64_t r = 0; r < job_.rows; r++) {
             // Neighbours often share their mask.
@@ -117,47 +141,54 @@ private:
             }
             rows_[r].bias = masked.bias;
             rows_[r].seen = smaller(masked.seen, before_limit(r));
+            rows_[r].unseen = larger(0, rows_[r].start - first_key_);
+            if (rows_[r].unseen >= rows_[r].seen) rows_[r].unseen = rows_[r].seen = 0;
             most = larger(most, rows_[r].seen);
         }
         return most;
     }
 
-    void see_nothing() const {
-        for (int64_t r = 0; r < job_.rows; r++) {
+    void see_nothing(int64_t first, int64_t rows) const {
+        for (int64_t r = first; r < first + rows; r++) {
             result_.largest[r] = kHidden;
             result_.total[r] = 0;
         }
-        memset(result_.means, 0, job_.rows * layout_.mean_stride);
+        memset(mean_of(first), 0, rows * layout_.mean_stride);
     }
 
     void score(Group group) {
         const char* queries = job_.scratch + layout_.queries + group.first * layout_.query_stride;
-        multiply({queries, layout_.query_stride, keys_.data, keys_.stride, job_.key_size,
-                  bytes_of(scores_of(0)), kScoreStride, nullptr, few_ ? &next_values_ : nullptr},
-                 keys_.type, group.rows, group.keys);
+        multiply({queries, layout_.query_stride, keys_.data + group.begin * size_of(keys_.type),
+                  keys_.stride, job_.key_size, bytes_of(scores_of(0) + group.begin), kScoreStride,
+                  nullptr, few_ ? &next_values_ : nullptr},
+                 keys_.type, group.rows, group.end - group.begin);
     }
 
     GG_KERNEL void weigh(Group group) const {
         float* largest = result_.largest + group.first;
         float* total = result_.total + group.first;
-        const auto with_end = [&](int64_t end) {
-            for (int64_t r = 0; r < group.rows; r++) {
-                mask_scores(scores_of(r), rows_[group.first + r], end);
-                largest[r] = largest_score(scores_of(r), end);
+        const auto within = [&](int64_t begin, int64_t end) {
+            for (int64_t r = 0; job_.softcap != 0 && r < group.rows; r++) {
+                cap_scores(scores_of(r), begin, end, job_.softcap);
             }
             for (int64_t r = 0; r < group.rows; r++) {
-                total[r] = weigh_scores(scores_of(r), end, largest[r]);
+                mask_scores(scores_of(r), rows_[group.first + r], begin, end);
+                largest[r] = largest_score(scores_of(r) + begin, end - begin);
+            }
+            for (int64_t r = 0; r < group.rows; r++) {
+                total[r] = weigh_scores(scores_of(r) + begin, end - begin, largest[r]);
                 factors_[r] = 1 / (total[r] == 0 ? 1 : total[r]);
             }
         };
-        const int64_t end = round_up(group.keys, kStrands);
-        // A constant unrolls the loops of a whole tile.
-        end == kTileKeys ? with_end(kTileKeys) : with_end(end);
+        const int64_t end = round_up(group.end, kStrands);
+        // Constants unroll the loops of a whole tile.
+        end - group.begin == kTileKeys ? within(0, kTileKeys) : within(group.begin, end);
     }
 
     void average(Group group) {
         const bool suspect = multiply(
-            {bytes_of(scores_of(0)), kScoreStride, values_.data, values_.stride, group.keys,
+            {bytes_of(scores_of(0) + group.begin), kScoreStride,
+             values_.data + group.begin * values_.stride, values_.stride, group.end - group.begin,
              mean_of(group.first), layout_.mean_stride, factors_, few_ ? &next_keys_ : nullptr},
             values_.type, group.rows, layout_.mean_stride / 4);
         for (int64_t r = 0; suspect && r < group.rows; r++) {
@@ -175,7 +206,7 @@ private:
         for (int64_t c = 0; c < layout_.mean_stride / 4; c += lanes()) {
             F32 sum = zero();
             F32 small_sum = zero();
-            for (int64_t key = 0; key < row.seen; key++) {
+            for (int64_t key = row.unseen; key < row.seen; key++) {
                 if (row.bias != nullptr && row.bias[key] == kHidden) continue;
                 const F32 value =
                     Format::load(values_.data + key * values_.stride + c * Format::kSize, Whole{});
@@ -189,9 +220,9 @@ private:
 
     const Attention& job_;
     const AttentionLayout& layout_;
-    int64_t first_key_;
     Partial result_;
     AttentionRow* rows_;
+    int64_t first_key_, end_key_;
     float* factors_;
     bool few_;
     Panel keys_ = {}, values_ = {};

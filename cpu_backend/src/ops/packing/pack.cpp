@@ -8,12 +8,14 @@
 #include "ops/converter.h"
 #include "ops/ids.h"
 #include "ops/packing/panel_layout.h"
-#include "ops/product/packed_rows.h"
+#include "ops/product/packed_matrix.h"
 #include "runtime/panel_memory.h"
 #include "runtime/schedule.h"
 
 namespace gg::ops {
 namespace {
+
+static_assert(gg_packed::kPanelRows == kPanelRows);
 
 // A panel passes through a buffer this many values at a time. Its rows are a line further apart
 // than they need be, so that they don't share a set of the cache.
@@ -45,7 +47,7 @@ void check_arguments(const View& weight, gg_compute compute) {
 }
 
 int64_t count_panels(const gg_packed& packed) {
-    return packed.k() == 0 ? 0 : packed.experts() * divide_up(packed.n(), kPanelRows);
+    return packed.k() == 0 ? 0 : packed.experts() * packed.panels_each();
 }
 
 void make_room(gg_packed& packed) {
@@ -62,7 +64,7 @@ void make_room(gg_packed& packed) {
 
 // The rows that a panel holds, counted through all the experts.
 Range rows_of(const gg_packed& packed, int64_t panel) {
-    const int64_t each = divide_up(packed.n(), kPanelRows);
+    const int64_t each = packed.panels_each();
     const int64_t first = panel % each * kPanelRows;
     return {panel / each * packed.n() + first, std::min(kPanelRows, packed.n() - first)};
 }
@@ -117,15 +119,15 @@ void pack(Caller& caller, const View& weight, bool is_mapped, gg_compute compute
     make_room(*made);
 
     const RowArray rows(weight, weight.ndim - 1);
-    const auto misses_bound = method_of(*made).misses_bound;
-    std::atomic<bool> needs_float32{false};
+    const auto misses_bound = method_of(*made, 0).misses_bound;
+    std::vector<std::atomic<bool>> misses(misses_bound && made->bytes > 0 ? made->experts() : 0);
     const Schedule plan(caller, kNanosecondsPerByte * static_cast<double>(made->bytes));
     plan.run(count_panels(*made), 2 * kBufferBytes, [&](int64_t begin, int64_t end, char* buffer) {
         const char* kept = rows.row(rows_of(*made, begin).first);
         for (int64_t panel = begin; panel < end; panel++) {
             fill_panel(rows, *made, panel, buffer);
             if (misses_bound && misses_bound(made->panel(panel), made->panel_bytes))
-                needs_float32 = true;
+                misses[panel / made->panels_each()] = true;
             const char* done = rows.row(rows_of(*made, panel).end() - 1) + rows.row_bytes();
             if (is_mapped && weight.dense &&
                 (done - kept >= kMostMappedBytes || panel + 1 == end)) {
@@ -134,7 +136,9 @@ void pack(Caller& caller, const View& weight, bool is_mapped, gg_compute compute
         }
     });
     if (is_mapped && weight.count > 0) let_go_of(weight);
-    made->needs_float32 = needs_float32;
+    for (size_t expert = 0; expert < misses.size(); expert++) {
+        if (misses[expert]) made->in_float32.push_back(static_cast<int64_t>(expert));
+    }
     packed = made.release();
 }
 
@@ -165,7 +169,7 @@ void get_packed_rows(Caller& caller, const gg_packed& table, const View& ids, gg
     const Converter converter(table.type, to);
     const auto copy_row = [&](int64_t expert, int64_t row, int64_t z_row, char* stored) {
         char* converted = stored + kBufferStride;
-        const int64_t panel = expert * divide_up(table.n(), kPanelRows) + row / kPanelRows;
+        const int64_t panel = expert * table.panels_each() + row / kPanelRows;
         for_each_piece(table, panel, [&](Range, Range values, char* piece, int64_t bytes) {
             layout.separate(piece, {row % kPanelRows, 1}, bytes, stored, 0);
             converter({stored, nullptr, converted, values.count});

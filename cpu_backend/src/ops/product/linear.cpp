@@ -14,11 +14,11 @@ int64_t check(const char* name, const View& x, const Affine& affine, bool is_alo
         refuse(GG_ERROR_TYPE, name,
                " isn't packed, as weights must be to share x. See gg.cpu.pack");
     }
-    const OwnedShape values =
-        affine.packed ? OwnedShape(affine.packed->dimensions()) : affine.stored->value_shape();
+    const OwnedShape values = affine.shape();
     const Shape shape = values;
     if (shape.ndim != 2) {
-        refuse(GG_ERROR_ARGUMENT, name, " has shape ", shape, ", but it must be 2-D: (n, k)");
+        refuse(GG_ERROR_ARGUMENT, name, " has shape ", shape, ", but it must be 2-D: (n, k)",
+               shape.ndim == 3 ? ". For a stack of experts, call expert_linear" : "");
     }
     if (shape.dims[1] != x.width()) {
         refuse(GG_ERROR_ARGUMENT, "x has shape ", x.dimensions(), " and ", name, " has shape ",

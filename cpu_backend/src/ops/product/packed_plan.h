@@ -7,6 +7,9 @@
 
 namespace gg::ops {
 
+// Threads share no data but x, so they repay themselves on this much less work than is usual.
+constexpr double kEagerness = 4;
+
 // The size of the fewest nearly equal parts of at most `most`.
 inline int64_t even_share(int64_t count, int64_t most) {
     return count <= most ? count : divide_up(count, divide_up(count, most));

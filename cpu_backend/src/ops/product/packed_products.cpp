@@ -6,9 +6,6 @@
 namespace gg::ops {
 namespace {
 
-// Threads share no data but x, so they repay themselves on this much less work than is usual.
-constexpr double kEagerness = 4;
-
 class PackedProducts {
 public:
     PackedProducts(const RowArray& x, const Epilogue* results, int count)

@@ -1,38 +1,21 @@
 #include "ops/product/packed_rows.h"
 
-#include "ops/product/packed_plan.h"
-#include "runtime/cache.h"
 #include "runtime/schedule.h"
 
 namespace gg::ops {
 
-PackedMethod method_of(const gg_packed& weight) {
-    const Kernels& kernels = active_kernels();
-    if (weight.compute == GG_COMPUTE_INT8 && !weight.needs_float32) {
-        return *kernels.packed_int8.method(weight.type);
-    }
-    PackedMethod method = *kernels.packed_float32.method(weight.type);
-    if (weight.compute == GG_COMPUTE_BF16) {
-        if (const PackedMethod* dots = kernels.packed_bf16.method(weight.type)) return *dots;
-        method.prepare = kernels.packed_float32.prepare_as_bf16;
-    }
-    return method;
-}
-
 void PackedRows::add(const gg_packed& weight) {
-    constexpr double kNanosecondsPerByte = 1.0 / 30;
-    constexpr double kNanosecondsPerByteOfX = 0.003;  // for each row of the weight
-    const PackedMethod method = method_of(weight);
-    const int64_t bytes = divide_up(weight.k(), kPlainBlock) * method.prepared_bytes;
+    const PackedMatrix matrix(weight, 0);
+    const int64_t bytes = matrix.prepared_row_bytes();
     const Weight* same = std::find_if(weights_, weights_ + count_, [&](const Weight& earlier) {
-        return earlier.method.prepare == method.prepare;
+        return earlier.matrix.method.prepare == matrix.method.prepare;
     });
     const bool is_new = same == weights_ + count_;
-    weights_[count_++] = {&weight, method, is_new, is_new ? row_bytes_ : same->form_at, bytes};
+    weights_[count_++] = {matrix, is_new, is_new ? row_bytes_ : same->form_at, bytes};
     if (is_new) row_bytes_ += bytes;
-    strip_rows_ = std::min(strip_rows_, even_share(x_.rows(), method.most_strip_rows));
-    fetching_ += kNanosecondsPerByte * static_cast<double>(weight.bytes);
-    each_row_ += kNanosecondsPerByteOfX * static_cast<double>(bytes * weight.n());
+    strip_rows_ = std::min(strip_rows_, matrix.strip_rows(x_.rows()));
+    fetching_ += matrix.fetching();
+    each_row_ += matrix.each_row();
 }
 
 void PackedRows::prepare(Range rows, Held held, int64_t first, char* buffer) const {
@@ -47,7 +30,7 @@ void PackedRows::prepare(Range rows, Held held, int64_t first, char* buffer) con
         }
         for (const Weight* w = weights_; w < weights_ + count_; w++) {
             input.prepared = held.data + held.capacity * w->form_at + (first + row) * w->form_bytes;
-            if (w->prepares) w->method.prepare(input);
+            if (w->prepares) w->matrix.method.prepare(input);
         }
     }
 }
@@ -66,10 +49,8 @@ void PackedRows::prepare(Caller& caller, Range rows, Held held) const {
 void PackedRows::multiply(int weight, Held held, Range rows, Range columns, const Sums& sums,
                           char* scratch) const {
     const Weight& w = weights_[weight];
-    w.method.multiply({held.data + held.capacity * w.form_at + rows.first * w.form_bytes,
-                       strip_rows_, w.packed->panel(columns.first / kPanelRows),
-                       w.packed->panel_bytes, sums.bias, sums.bias_type, sums.data, sums.stride,
-                       rows.count, columns.count, w.packed->k(), scratch, favours_far_prefetch()});
+    w.matrix.multiply(held.data + held.capacity * w.form_at + rows.first * w.form_bytes, rows.count,
+                      strip_rows_, columns, sums, scratch);
 }
 
 }  // namespace gg::ops

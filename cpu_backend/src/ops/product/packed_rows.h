@@ -1,13 +1,9 @@
 // Rows of x, prepared once for any number of products with parts of some packed weights.
 #pragma once
 
-#include "kernels/packed/table.h"
-#include "ops/product/epilogue.h"
+#include "ops/product/packed_matrix.h"
 
 namespace gg::ops {
-
-// On the instruction set in use now.
-PackedMethod method_of(const gg_packed& weight);
 
 // It owns no memory. Weights whose kernels take x in one form share that copy.
 class PackedRows {
@@ -28,7 +24,7 @@ public:
     // Prepared rows are cut only at multiples of this.
     int64_t strip_rows() const { return strip_rows_; }
     // The weights' rows are best cut at multiples of this.
-    int64_t column_step() const { return weights_[0].method.column_step; }
+    int64_t column_step() const { return weights_[0].matrix.method.column_step; }
     // A rough time on one core for this many rows times all the weights.
     double nanoseconds(int64_t rows) const {
         return fetching_ + each_row_ * static_cast<double>(rows);
@@ -51,8 +47,7 @@ public:
 
 private:
     struct Weight {
-        const gg_packed* packed;
-        PackedMethod method;
+        PackedMatrix matrix;
         bool prepares;                // no earlier weight has its form
         int64_t form_at, form_bytes;  // in each of row_bytes()
     };

@@ -3,7 +3,6 @@
 //
 // The form of the product, and so each of its bits, follows from the shapes and layouts of x and
 // the weight. No cut changes it.
-#include "kernels/arithmetic/table.h"
 #include "ops/product/epilogue.h"
 #include "ops/product/stored_weight.h"
 #include "runtime/kernel_scope.h"
@@ -13,17 +12,13 @@ namespace gg::ops {
 namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
-constexpr int64_t kColumnStep = 256;  // a block of the tiles
 constexpr int64_t kLeastBandRows = 48;
 static_assert(kLeastBandRows >= kLeastTiledRows);
 constexpr int64_t kMostBandValues = int64_t{1} << 22;  // of x, so that a unit stays short
 constexpr int64_t kSliceDepth = 192;
 constexpr int64_t kLongestSlicedRow = 16384;
 constexpr int64_t kLeastSlicedWeights = int64_t{1} << 18;
-// A buffered operand passes through in parts of at most this many rows and columns.
-constexpr int64_t kBufferRows = 256;
-constexpr int64_t kBufferColumns = 1024;
-constexpr int64_t kBufferBytes = kBufferRows * kBufferColumns * kFloatBytes;
+constexpr int64_t kBufferRows = StoredWeight::kBufferRows;
 
 class StoredProduct {
 public:
@@ -33,14 +28,18 @@ public:
         whole_.x_stride = x.stride();
         whole_.m = result.rows();
         buffers_x_ = whole_.k > 0 && (x.view().type != GG_TYPE_F32 || !x.is_matrix());
-        if (buffers_x_ && x.view().count * kFloatBytes <= kBufferBytes) widen_all_of_x();
+        if (buffers_x_ && x.view().count * kFloatBytes <= StoredWeight::kBufferBytes)
+            widen_all_of_x();
         buffers_ = buffers_x_ || weight_.needs_buffer();
     }
 
     void run(Caller& caller) const {
         const double weights = static_cast<double>(whole_.n) * static_cast<double>(whole_.k);
-        const double nanoseconds = weights * (0.06 + 0.02 * static_cast<double>(whole_.m));
-        Workload work = {whole_.m, 1, kLeastBandRows, kBufferRows, kColumnStep, nanoseconds};
+        const double nanoseconds =
+            weights * (StoredWeight::kNanosecondsToFetch +
+                       StoredWeight::kNanosecondsPerRow * static_cast<double>(whole_.m));
+        Workload work = {whole_.m,   1, kLeastBandRows, kBufferRows, StoredWeight::kColumnStep,
+                         nanoseconds};
         const Schedule plan(caller, nanoseconds);
         prefers_slices() ? run_sliced(plan, work) : run_whole(plan, work);
     }
@@ -55,15 +54,16 @@ private:
         read_as_float32(x_, {0, whole_.m}, {0, whole_.k}, wide_x_.data(), whole_.x_stride);
     }
 
+    const char* x_at(int64_t row, int64_t value) const {
+        return whole_.x + row * whole_.x_stride + value * kFloatBytes;
+    }
+
     Linear part(const Share& share, Range depth, const Sums& sums) const {
         Linear job = whole_;
         weight_.choose(job, share.columns, depth);
-        job.x += share.rows.first * job.x_stride + depth.first * kFloatBytes;
+        job.x = x_at(share.rows.first, depth.first);
         job.m = share.rows.count;
-        job.bias = sums.bias;
-        job.bias_type = sums.bias_type;
-        job.y = sums.data;
-        job.y_stride = sums.stride;
+        aim(job, sums);
         return job;
     }
 
@@ -75,7 +75,7 @@ private:
         work.add(whole_.n);
         const Partition partition(work, plan.threads);
         const int64_t buffers_at = scratch_bytes(whole_);
-        const int64_t sums_at = buffers_at + (buffers_ ? 3 * kBufferBytes : 0);
+        const int64_t sums_at = buffers_at + (buffers_ ? StoredWeight::kBuffersBytes : 0);
         const int64_t sums_bytes =
             result_.is_buffered() ? Epilogue::buffer_bytes(partition.band_rows(), kBufferRows) : 0;
         const int64_t columns = small_shares ? kBufferRows : whole_.n;
@@ -94,29 +94,15 @@ private:
                  });
     }
 
-    // Sums the products of slices along k, so that the buffers stay small however long k is.
     void multiply_buffered(const Share& share, const Sums& total, char* scratch,
                            char* buffers) const {
-        const Sums slice = {buffers + 2 * kBufferBytes, share.columns.count * kFloatBytes};
-        for (int64_t first = 0; first == 0 || first < whole_.k; first += kBufferColumns) {
-            const Range depth = {first, std::min(kBufferColumns, whole_.k - first)};
-            Linear job = part(share, depth, first == 0 ? total : slice);
-            if (buffers_x_) {
-                job.x = buffers;
-                job.x_stride = depth.count * kFloatBytes;
-                read_as_float32(x_, share.rows, depth, buffers, job.x_stride);
-            }
-            if (weight_.needs_buffer()) {
-                weight_.gather(job, share.columns, depth, buffers + kBufferBytes);
-            }
-            weight_.multiply(job, scratch);
-            if (first > 0) add(total, slice, total, job);
-        }
-    }
-
-    static void add(const Sums& a, const Sums& b, const Sums& sum, const Linear& job) {
-        active_kernels().arithmetic.with_array[kAdd][GG_TYPE_F32](
-            {a.data, b.data, sum.data, job.n, job.m, a.stride, b.stride, sum.stride});
+        const auto supply_x = [&](Linear& job, Range values, char* buffer) {
+            job.x = buffers_x_ ? buffer : x_at(share.rows.first, values.first);
+            job.x_stride = buffers_x_ ? values.count * kFloatBytes : whole_.x_stride;
+            if (buffers_x_) read_as_float32(x_, share.rows, values, buffer, job.x_stride);
+        };
+        weight_.multiply_in_slices(share.rows.count, share.columns, StoredWeight::kBufferColumns,
+                                   total, scratch, buffers, supply_x);
     }
 
     // Memory is slow to deliver parts of short rows, so threads take whole rows of a (k, n) weight.
@@ -147,7 +133,7 @@ private:
                                      nullptr);
                 });
             });
-            for (int64_t i = 1; i < slices; i++) add(total, later(i), total, whole_);
+            for (int64_t i = 1; i < slices; i++) add_sums(total, later(i), whole_.m, whole_.n);
         });
     }
 

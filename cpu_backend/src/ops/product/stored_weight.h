@@ -1,16 +1,36 @@
 // An (n, k) weight of any type and layout, as the kernels of `linear` read it.
 #pragma once
 
+#include "array/callback.h"
 #include "array/row_array.h"
 #include "dispatch/dispatch.h"
 #include "kernels/cast/table.h"
 #include "kernels/linear/table.h"
+#include "ops/product/epilogue.h"
 #include "runtime/cache.h"
 
 namespace gg::ops {
 
+// Makes a job leave its sums there.
+inline void aim(Linear& job, const Sums& sums) {
+    job.bias = sums.bias;
+    job.bias_type = sums.bias_type;
+    job.y = sums.data;
+    job.y_stride = sums.stride;
+}
+
+void add_sums(const Sums& total, const Sums& more, int64_t rows, int64_t columns);
+
 class StoredWeight {
 public:
+    static constexpr int64_t kColumnStep = 256;  // a block of the tiles
+    // Rough times on one core for each value: to read it, and for each row of x.
+    static constexpr double kNanosecondsToFetch = 0.06, kNanosecondsPerRow = 0.02;
+    // A buffered operand passes through in parts of at most this many rows and columns.
+    static constexpr int64_t kBufferRows = 256, kBufferColumns = 1024;
+    static constexpr int64_t kBufferBytes = kBufferRows * kBufferColumns * int64_t{sizeof(float)};
+    static constexpr int64_t kBuffersBytes = 3 * kBufferBytes;
+
     explicit StoredWeight(const View& view)
         : rows_(view, 1),
           transposed_(!rows_.has_dense_rows() && is_float_type(view.type) && !view.swapped &&
@@ -53,6 +73,12 @@ public:
         job.scratch = reinterpret_cast<float*>(scratch);
         kernel_(job);
     }
+
+    // m rows of x times some of the weight's rows, as a sum over slices of `depth` values, so that
+    // the buffers stay small however long k is. supply_x(job, values, buffer) points the job at
+    // those values of x, which it may put in the buffer. `buffers` has kBuffersBytes.
+    void multiply_in_slices(int64_t m, Range rows, int64_t depth, const Sums& total, char* scratch,
+                            char* buffers, Callback<Linear&, Range, char*> supply_x) const;
 
 private:
     RowArray rows_;
