@@ -16,9 +16,12 @@ _LICENCE_KEYS = {
 _MOST_CARD_CHARACTERS = 2**21
 
 
+def harmless_name(folder: ModelFolder) -> str:
+    return TELLING_NAMES.sub(lambda match: f"{match[1] or match[2]}_", _name_of(folder.path))
+
+
 def metadata(folder: ModelFolder) -> dict[str, str]:
-    name = TELLING_NAMES.sub(lambda match: f"{match[1] or match[2]}_", _name_of(folder.path))
-    entries = {"general.name": name}
+    entries = {"general.name": harmless_name(folder)}
     path = folder.find("readme.md")
     if path is not None and path.is_file():
         folder.read.append(path)

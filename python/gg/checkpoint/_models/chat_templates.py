@@ -29,6 +29,8 @@ def metadata(folder: ModelFolder, tokenizer: Tokenizer) -> dict[str, Any]:
                 f"the chat_template uses {quoted(name)}, for which llama.cpp puts something else "
                 "than transformers does. Write the token's own text in its place"
             )
+    with blame(folder.path):
+        tokenizer.matching.check_templates(templates.values())
     entries: dict[str, Any] = {}
     if _DEFAULT in templates:
         entries[_KEY] = templates.pop(_DEFAULT)

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gg.checkpoint._common.messages import FormatError, blame, quoted, some_of
-from gg.checkpoint._models.settings import Settings, unrunnable
+from gg.checkpoint._models.settings import Settings
 from gg.checkpoint._models.vocabularies.files import TokenizerFiles
-from gg.checkpoint._models.vocabularies.tokens import Tokens, TokenType
+from gg.checkpoint._models.vocabularies.tokens import SPACE, Kind, TokenType
 
 _LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].*[|\uff5c]>")
-_MATCHING_FLAGS = ("lstrip", "rstrip", "single_word")
-_NEVER_IN_TEXT = ("mask_token", "pad_token", "unk_token")
+# Gemma 4's, around thoughts and calls. llama.cpp's chat parser wouldn't see them as control tokens.
+_PARSED_IN_REPLIES = re.compile(
+    r'<\|(channel|tool_call|tool_response)>|<(channel|tool_call|tool_response)\|>|<\|"\|>'
+)
 
 
 class _Added(NamedTuple):
@@ -20,9 +22,9 @@ class _Added(NamedTuple):
     must_fit: bool  # or else it is left out if the model has no embedding for it
 
 
-def add_tokens(files: TokenizerFiles, tokens: Tokens) -> None:
+def add_tokens(kind: Kind) -> dict[str, Settings]:
     """A token that the vocabulary lacks gets the next free id, whichever id its file states."""
-    entries: dict[str, Settings] = {}
+    files, tokens, entries = kind.files, kind.tokens, dict[str, Settings]()
     next_id, moved, left_out = len(tokens.ids), list[str](), list[str]()
     for token, stated_id, must_fit in _in_order(files):
         text = token.text("content")
@@ -37,9 +39,11 @@ def add_tokens(files: TokenizerFiles, tokens: Tokens) -> None:
                 f"the ids of its vocab have gaps, so transformers gives the added token "
                 f"{quoted(text)} the id of {quoted(tokens.texts[number])}. List it in the vocab too"
             )
-        is_control = token.get("special") or _LOOKS_LIKE_CONTROL.fullmatch(text)
-        next_id += text not in tokens.ids
-        tokens.place(number, text, TokenType.CONTROL if is_control else TokenType.USER_DEFINED)
+        is_new = text not in tokens.ids
+        next_id += is_new
+        # Gemma adds its runs of spaces. llama.cpp would print an added token as it is spelled.
+        if is_new or text.strip(SPACE) or token.get("special"):
+            tokens.place(number, text, _type_of(text, token))
         entries[text] = token
         moved += [text] * (stated_id not in (None, number))
     if moved:
@@ -52,7 +56,13 @@ def add_tokens(files: TokenizerFiles, tokens: Tokens) -> None:
             f"these added tokens are left out, since the model has no embeddings for them: "
             f"{some_of(list(dict.fromkeys(left_out)))}"
         )
-    _check_flags(files, entries)
+    return entries
+
+
+def _type_of(text: str, token: Settings) -> TokenType:
+    is_control = token.get("special") or _LOOKS_LIKE_CONTROL.fullmatch(text)
+    is_hidden = is_control and not _PARSED_IN_REPLIES.fullmatch(text)
+    return TokenType.CONTROL if is_hidden else TokenType.USER_DEFINED
 
 
 def _in_order(files: TokenizerFiles) -> Iterator[_Added]:
@@ -84,19 +94,3 @@ def _listed(files: TokenizerFiles) -> Iterator[_Added]:
             for text in ids.values:
                 token = Settings({"content": text, "special": text in special})
                 yield _Added(token, ids.count(text, least=0), False)
-
-
-def _check_flags(files: TokenizerFiles, entries: dict[str, Settings]) -> None:
-    """llama.cpp finds an added token anywhere, and keeps the spaces beside it."""
-    roles = {name: token.text("content") for name, token in files.named.items()}
-    idle = {text for name, text in roles.items() if name in _NEVER_IN_TEXT}
-    idle -= {text for name, text in roles.items() if name not in _NEVER_IN_TEXT}
-    for text, token in entries.items():
-        if flag := next(filter(token.get, _MATCHING_FLAGS), None):
-            if text not in idle:
-                raise unrunnable(
-                    f"the added token {quoted(text)} has {flag}",
-                    f"If your texts are the same without it, set {flag} to false in the "
-                    "tokenizer's files",
-                )
-            files.warnings.append(f"llama.cpp ignores {flag} on the token {quoted(text)}")

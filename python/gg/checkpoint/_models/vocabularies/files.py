@@ -1,12 +1,13 @@
 """A tokenizer's files, read in the order and with the precedence that AutoTokenizer gives them."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
 
 from gg.checkpoint._common.messages import FormatError, blame, quoted
 from gg.checkpoint._models.families.schema import Family
 from gg.checkpoint._models.folder import ModelFolder
-from gg.checkpoint._models.settings import Fixed, Settings, unsupported
+from gg.checkpoint._models.settings import Fixed, Settings, shown, unsupported
+from gg.checkpoint._models.vocabularies.classes import KindName, rebuilder_of
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 _LISTS = ("extra_special_tokens", "additional_special_tokens")
@@ -17,7 +18,8 @@ _FIXED: Fixed = {"split_special_tokens": (False,), "fast_tokenizer_files": (), "
 _READ = {
     *("added_tokens_decoder", "model_specific_special_tokens", *_LISTS, CLEAN_UP, CLEAN_UP_BPE),
     *("add_bos_token", "add_eos_token", "add_prefix_space", "chat_template", "tokenizer_class"),
-    "auto_map",
+    *("auto_map", "legacy", "do_lower_case", "strip_accents", "tokenize_chinese_chars"),
+    "fix_mistral_regex",
 }
 _INERT = {
     # Each call decides whether to pad and to truncate, and what to return.
@@ -26,8 +28,9 @@ _INERT = {
     # These concern the messages of a chat, before or after the tokenizer.
     *("response_template", "response_schema", "chat_control_tokens", "sanitize_control_tokens"),
     # With a tokenizer.json, nothing reads these.
-    *("errors", "legacy", "sp_model_kwargs", "spaces_between_special_tokens", "from_slow"),
-    *("use_default_system_prompt", "fix_mistral_regex", "use_fast", "trust_remote_code"),
+    *("errors", "sp_model_kwargs", "spaces_between_special_tokens", "from_slow"),
+    *("use_default_system_prompt", "use_fast", "trust_remote_code", "trim_offsets"),
+    *("do_basic_tokenize", "never_split", "extra_ids"),
     # And these are notes.
     *("backend", "is_local", "local_files_only", "name_or_path", "processor_class", "verbose"),
     *("files_loaded", "vocab_size", "vocab_file", "merges_file", "tokenizer_file"),
@@ -35,34 +38,24 @@ _INERT = {
 }
 _STAGES = {"normalizer", "pre_tokenizer", "model", "post_processor", "decoder", "added_tokens"}
 _INERT_STAGES = {"version", "truncation", "padding"}
-
-
-class Rebuilder(NamedTuple):
-    """One of transformers' classes that keep only the vocabulary and merges of tokenizer.json."""
-
-    splits: tuple[str, ...]  # llama.cpp's names for the pre-tokenizers that go with it
-    default_roles: tuple[str, ...]  # those that <|endoftext|> has unless the files say otherwise
-
-
-_REBUILDERS = {
-    # SmolLM's folders name this class, though their tokenizer.json also splits digits.
-    "GPT2Tokenizer": Rebuilder(("gpt-2", "smollm"), ("bos", "eos", "unk")),
-    "Qwen2Tokenizer": Rebuilder(("qwen2",), ("eos", "unk", "pad")),
-}
-_PLAIN_CLASSES = ("TokenizersBackend", "PreTrainedTokenizer", "PythonBackend", "LlamaTokenizer")
+_PLAIN_CLASSES = ("TokenizersBackend", "PreTrainedTokenizer", "PythonBackend")
 
 
 class TokenizerFiles:
-    def __init__(self, folder: ModelFolder, family: Family, known_kinds: str) -> None:
+    def __init__(self, folder: ModelFolder, family: Family) -> None:
         self.folder, self.warnings = folder, folder.warnings
         path = folder.find("tokenizer.json")
         if path is None:
             with blame(folder.path):
-                raise _why_no_tokenizer(folder, known_kinds)
+                raise FormatError(
+                    "it has no tokenizer.json. Download that too, or write it with transformers' "
+                    "AutoTokenizer.from_pretrained(...).save_pretrained(...)"
+                )
         self.path, self.stages = path, folder.settings(path)
         folder.warn_of_unknown(path, self.stages.others(_STAGES, _INERT_STAGES))
         with blame(path):
             self.model = self.stages.part("model")
+            self.kind = _kind_of(self.model)
 
         own = folder.find("tokenizer_config.json")
         if own is None:
@@ -78,7 +71,7 @@ class TokenizerFiles:
         with blame(own or older or folder.path):
             self.options.expect(_FIXED)
             self.class_name = self._class_name(family)
-            self.rebuilder = _REBUILDERS.get(self.class_name or "")
+            self.rebuilder = rebuilder_of(self.class_name, self.kind)
             self.named = self._named_tokens()
             self.unnamed = [_token(token, key) for key in _LISTS for token in self._list(key)]
         folder.warn_of_own_code(own, given)
@@ -96,6 +89,26 @@ class TokenizerFiles:
             else:
                 yield step
 
+    def expect_steps(self, stage: str, children: str, *types: str) -> list[Settings]:
+        """The stage's steps, if each is of one of these types."""
+        steps = list(self.steps(stage, children))
+        for step in steps:
+            if step.get("type") not in types:
+                raise self.refusal(
+                    f"the {stage} has the step {shown(step.get('type'))}", " or ".join(types)
+                )
+        return steps
+
+    def refusal(self, what: str, known: str) -> FormatError:
+        return unsupported(what, f"{self.kind.value} tokenizers with {known}")
+
+    def has_chat_template(self) -> bool:
+        return bool(self.options.get("chat_template") or self.folder.find("chat_template.jinja"))
+
+    def warn_of_unknown_in_model(self, *known: Container[str]) -> None:
+        keys = [f"model.{key}" for key in self.model.others(*known)]
+        self.folder.warn_of_unknown(self.path, keys)
+
     def warn_of_class(self, difference: str) -> None:
         self.warnings.append(
             f"the result follows tokenizer.json. In transformers, its tokenizer_class is "
@@ -106,15 +119,15 @@ class TokenizerFiles:
         """None for a class that runs tokenizer.json as it is."""
         name = self.options.get("tokenizer_class", self.folder.config.get("tokenizer_class"))
         if name is None or family.forces_tokenizer_class:
-            return family.tokenizer_class
+            name = family.tokenizer_class or _PLAIN_CLASSES[0]
         name = str(name).removesuffix("Fast")
-        return None if name in _PLAIN_CLASSES else name
+        is_passed_over = name == "LlamaTokenizer" and self.kind is KindName.BYTE_LEVEL
+        return None if name in _PLAIN_CLASSES or is_passed_over else name
 
     def _named_tokens(self) -> dict[str, Settings]:
         """By their names in a chat template, such as eos_token."""
-        roles = self.rebuilder.default_roles if self.rebuilder else ()
-        given: dict[str, Any] = dict.fromkeys(f"{role}_token" for role in ROLES)
-        given |= {f"{role}_token": "<|endoftext|>" for role in roles}
+        roles = self.rebuilder.default_tokens if self.rebuilder else {}
+        given: dict[str, Any] = {f"{role}_token": roles.get(role) for role in ROLES}
         for key, value in self.options.values.items():
             if key in given or (key.endswith("_token") and isinstance(value, (str, dict))):
                 given[key] = value
@@ -137,10 +150,13 @@ def _token(value: object, key: str) -> Settings:
     return token
 
 
-def _why_no_tokenizer(folder: ModelFolder, known_kinds: str) -> FormatError:
-    if folder.find("tokenizer.model"):
-        return unsupported("its tokenizer.model is SentencePiece's", known_kinds)
-    return FormatError(
-        "it has no tokenizer.json. Download that too, or write it with transformers' "
-        "AutoTokenizer.from_pretrained(...).save_pretrained(...)"
-    )
+def _kind_of(model: Settings) -> KindName:
+    """Older files have no type, and tokenizers tells it by their keys."""
+    guess = "WordPiece" if "max_input_chars_per_word" in model.values else "BPE"
+    name = model.get("type", "Unigram" if isinstance(model.get("vocab"), list) else guess)
+    if name == "BPE":
+        return KindName.SENTENCEPIECE if model.get("byte_fallback") else KindName.BYTE_LEVEL
+    if name in (KindName.WORDPIECE.value, KindName.UNIGRAM.value):
+        return KindName(name)
+    known = ", ".join(kind.value for kind in KindName)
+    raise unsupported(f"the tokenizer's type is {shown(name)}", f"these kinds: {known}")

@@ -8,19 +8,20 @@ from gg.checkpoint._formats.gguf_values import is_integer
 from gg.checkpoint._models.generation import Generation
 from gg.checkpoint._models.settings import Settings, shown, unsupported
 from gg.checkpoint._models.vocabularies.files import TokenizerFiles
-from gg.checkpoint._models.vocabularies.tokens import Tokens, TokenType
+from gg.checkpoint._models.vocabularies.tokens import Ends, Tokens, TokenType
 
-_GGUF_ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
+_GGUF_ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding", "mask": "mask"}
 _MORE_STOPS = ("eot", "eom")
 # llama.cpp stops at these whatever a file says. Its newer builds know more.
 _STOPS_BY_NAME = (
     *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>"),
-    *("<end_of_turn>", "<EOT>"),
+    *("<end_of_turn>", "<EOT>", "<|return|>", "<|call|>", "<eos>", "<turn|>", "<|tool_response>"),
 )
+_KNOWN_ENDS = "those that add at most one token at each end"
 
 
 def choose_ids(
-    files: TokenizerFiles, tokens: Tokens, config: Settings, generation: Generation
+    files: TokenizerFiles, tokens: Tokens, ends: Ends, config: Settings, generation: Generation
 ) -> tuple[dict[str, Any], list[str]]:
     """GGUF's keys, and the names of the tokens that a chat template won't find as they were."""
     named = {name: tokens.ids.get(token.text("content")) for name, token in files.named.items()}
@@ -34,7 +35,7 @@ def choose_ids(
             ids[role] = number
 
     entries: dict[str, Any] = {}
-    for role, added in zip(("bos", "eos"), _added_around_text(files, len(tokens)), strict=True):
+    for role, added in zip(("bos", "eos"), ends[:2], strict=True):
         key = f"add_{role}_token"
         entries[key] = added is not None
         if files.options.get(key, entries[key]) != entries[key]:
@@ -51,6 +52,8 @@ def choose_ids(
             )
         others = [number for number in dict.fromkeys(stops) if number != ids["eos"]]
         entries |= _more_stops(others, tokens, files.warnings)
+    else:
+        entries |= _separator(ends, len(tokens))
     entries |= {f"{_GGUF_ROLES[role]}_token_id": n for role, n in ids.items() if n is not None}
 
     # llama.cpp gives a template two tokens. Without an id, either is whatever token 11 is.
@@ -98,28 +101,52 @@ def _harmless_stop(tokens: Tokens, warnings: list[str]) -> int:
     return candidates[0]
 
 
-def _added_around_text(files: TokenizerFiles, size: int) -> list[int | None]:
-    """The ids that the tokenizer puts before and after every text."""
-    sides: tuple[list[Any], list[Any]] = ([], [])
-    known = "those that add at most one token at each end"
+def _separator(ends: Ends, size: int) -> dict[str, Any]:
+    """To rerank, llama.cpp ends the query as it ends any text, and may then add one more token."""
+    more = ends.between[ends.between[:1] == [ends.after] :]
+    if len(more) == 1 and is_integer(more[0]) and 0 <= more[0] < size:
+        return {"add_sep_token": True, "seperator_token_id": more[0]}  # GGUF's spelling
+    return {"add_sep_token": False}
+
+
+def read_ends(files: TokenizerFiles, tokens: Tokens) -> Ends:
+    before, after, between = list[Any](), list[Any](), list[Any]()
     for step in files.steps("post_processor", "processors"):
-        if step.get("type") == "ByteLevel":  # it only trims offsets
-            continue
-        if step.get("type") != "TemplateProcessing":
-            raise unsupported(f"the post_processor is {shown(step.get('type'))}", known)
-        texts = 0
-        for item in step.parts("single"):
-            if item.get("SpecialToken") is None:
-                texts += 1
-            else:
-                name = item.part("SpecialToken").text("id")
-                sides[texts > 0].extend(step.part("special_tokens").part(name).items("ids"))
-        if texts != 1:
-            raise unsupported(f"the post_processor puts the text {texts} times", known)
-    for side in sides:
-        if len(side) > 1 or not all(is_integer(n) and 0 <= n < size for n in side):
-            raise unsupported(f"the post_processor adds the ids {shown(side)}", known)
-    return [side[0] if side else None for side in sides]
+        kind = step.get("type")
+        if kind == "TemplateProcessing":
+            single, pair = _around_texts(step, "single"), _around_texts(step, "pair")
+            if len(single) != 2:
+                count = len(single) - 1
+                raise unsupported(f"the post_processor puts the text {count} times", _KNOWN_ENDS)
+            before, after = before + single[0], after + single[1]
+            between += pair[1] if len(pair) == 3 else []
+        elif kind in ("BertProcessing", "RobertaProcessing") and step.get("cls"):
+            first, last = step.items("cls")[1:], step.items("sep")[1:]
+            before, after = before + first, after + last
+            between += last * (2 if kind == "RobertaProcessing" else 1)
+        elif kind != "ByteLevel":  # which only trims offsets
+            raise unsupported(f"the post_processor is {shown(kind)}", _KNOWN_ENDS)
+    for side in (before, after):
+        if len(side) > 1 or not all(is_integer(n) and 0 <= n < len(tokens) for n in side):
+            raise unsupported(f"the post_processor adds the ids {shown(side)}", _KNOWN_ENDS)
+    ends = Ends(next(iter(before), None), next(iter(after), None), between)
+    if files.rebuilder and files.rebuilder.ends:
+        named = (files.named.get(f"{role}_token") for role in files.rebuilder.ends)
+        if ends[:2] != tuple(token and tokens.ids.get(token.text("content")) for token in named):
+            files.warn_of_class("puts other tokens around a text than that file's post_processor")
+    return ends
+
+
+def _around_texts(step: Settings, template: str) -> list[list[Any]]:
+    """The ids before the first text, and after each."""
+    runs: list[list[Any]] = [[]]
+    for item in step.parts(template):
+        if item.get("SpecialToken") is None:
+            runs.append([])
+        else:
+            name = item.part("SpecialToken").text("id")
+            runs[-1] += step.part("special_tokens").part(name).items("ids")
+    return runs
 
 
 def stored_ids(metadata: Mapping[str, Any], size: int) -> dict[str, Any]:
@@ -137,7 +164,12 @@ def stored_ids(metadata: Mapping[str, Any], size: int) -> dict[str, Any]:
         strict=False,
     )
     stops = [number for number in map(id_of, ("eos", *_MORE_STOPS)) if number is not None]
-    stops += (n for n, text, kind in table if kind != TokenType.NORMAL and text in _STOPS_BY_NAME)
+    named = {
+        text: n for n, text, kind in table if kind != TokenType.NORMAL and text in _STOPS_BY_NAME
+    }
+    if {"<|return|>", "<|call|>"} <= named.keys():  # gpt-oss ends its thoughts with this one
+        named.pop("<|end|>", None)
+    stops += named.values()
     return {
         "bos_token_id": id_of("bos"),
         "eos_token_id": list(dict.fromkeys(stops)) or None,

@@ -1,6 +1,6 @@
 """The table of tokens that every kind of vocabulary fills."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -9,12 +9,17 @@ from gg.checkpoint._formats.gguf_values import is_integer
 from gg.checkpoint._models.settings import shown
 from gg.checkpoint._models.vocabularies.files import TokenizerFiles
 
+SPACE = "\u2581"  # as SentencePiece spells it
+Keys = dict[str, Any]  # of GGUF, without "tokenizer.ggml."
+
 
 class TokenType(IntEnum):
     NORMAL = 1
+    UNKNOWN = 2
     CONTROL = 3
     USER_DEFINED = 4
     UNUSED = 5
+    BYTE = 6
 
 
 class Tokens:
@@ -55,6 +60,9 @@ class Tokens:
         wanted = int(kind)
         return [number for number, each in enumerate(self.types) if each == wanted]
 
+    def ordinary(self) -> Iterator[tuple[int, str]]:
+        return ((number, self.texts[number]) for number in self.of_type(TokenType.NORMAL))
+
     def pad(self, warnings: list[str]) -> None:
         unused = self.of_type(TokenType.UNUSED)
         for number in unused:
@@ -66,11 +74,29 @@ class Tokens:
             warnings.append(f"the vocabulary is padded with {len(unused):,} unused tokens")
 
 
-class Kind(NamedTuple):
-    """A kind of vocabulary. Added and special tokens are the same for all, and not its job."""
+class Ends(NamedTuple):
+    """The ids that the tokenizer puts around every text, and between the texts of a pair."""
 
-    name: str
-    matches: Callable[[TokenizerFiles], bool]
-    # Places the ordinary tokens, and returns its other keys, without "tokenizer.ggml.".
-    read: Callable[[TokenizerFiles, Tokens], dict[str, Any]]
-    check: Callable[[TokenizerFiles, Tokens], None]  # once the added tokens are there too
+    before: int | None
+    after: int | None
+    between: list[Any]
+
+
+class Kind:
+    """A kind of vocabulary. Added and special tokens are the same for all, and not its job.
+
+    The constructor refuses the steps that llama.cpp lacks, and places the ordinary tokens.
+    """
+
+    keeps_spaces = True  # or else they only part the words, and stripping them changes nothing
+
+    def __init__(self, files: TokenizerFiles, tokens: Tokens) -> None:
+        self.files, self.tokens = files, tokens
+
+    def is_normalised(self, text: str) -> bool:
+        """Whether an added token with the flag `normalized` is found in other texts for it."""
+        return False
+
+    def keys(self, ends: Ends) -> Keys:
+        """Called once the added tokens are there too. It may replace the keys of all kinds."""
+        raise NotImplementedError
