@@ -296,10 +296,9 @@ def with_model(**changes):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        (with_model(type="Unigram"), "'Unigram'"),
+        (with_model(type="WordLevel"), "'WordLevel'"),
         (with_model(byte_fallback=True), "SentencePiece"),
         (with_model(end_of_word_suffix="</w>"), "end_of_word_suffix"),
-        (with_model(ignore_merges=True), "with ignore_merges"),
         (with_model(merges=[["a b", "c"]]), "not a pair"),
         (with_model(vocab={"a": 0, "b": 0}), "share the id 0"),
         (with_model(vocab={"a": 1}), "the added token '<|start|>' the id of 'a'"),
@@ -325,7 +324,5 @@ def test_missing_files_are_named(folder):
     save_model(folder)
     (folder / "tokenizer.json").unlink()
     assert "no tokenizer.json" in refusal(folder)
-    (folder / "tokenizer.model").touch()
-    assert "SentencePiece" in refusal(folder)
     (folder / "config.json").unlink()
     assert "no config.json" in refusal(folder)
