@@ -72,6 +72,8 @@ class Llama:
             raise ValueError("this model's attention is not causal, so it can't write text")
         if config.get("rope.scaling.type", "none") not in ("none", "linear"):
             raise ValueError(f"rope scaling {config['rope.scaling.type']!r} is not implemented")
+        if any(name.endswith(".scale") for name in file):
+            raise ValueError("weights with a multiplier are not implemented: use gg.torch.load")
         self.layers: list[dict[str, Any]] = [{} for _ in range(config["block_count"])]
         for name in (name for name in file if name.startswith("blk.")):
             _, index, part = name.removesuffix(".weight").split(".", 2)

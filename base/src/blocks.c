@@ -1,18 +1,10 @@
 /* Each function gives value i of a block, whose fields are listed with their sizes in bytes.
  * d and m are fp16. Only a value's last operation can round, so fusing it changes nothing. */
+#include "codebook_blocks.h"
+#include "fields.h"
 #include "types.h"
 
-static float fp16_at(const uint8_t *p) { return gg_fp16_to_fp32((gg_fp16_t)(p[0] | p[1] << 8)); }
-
 static int int8_at(const uint8_t *p) { return *p < 128 ? *p : *p - 256; }
-
-/* Field i of `width` bits. Fields fill the low bits of `run` bytes, then their next bits, and so
- * on, before they move to the next run. */
-static int field(const uint8_t *bytes, int i, int width, int run) {
-    const int per_run = run * 8 / width;
-    const int byte = bytes[i / per_run * run + i % run];
-    return (byte >> (i % per_run / run * width)) & ((1 << width) - 1);
-}
 
 /* d 2, low 16 */
 static float q4_0(const uint8_t *b, int i) {
@@ -95,10 +87,15 @@ static float iq4_xs(const uint8_t *b, int i) {
     return fp16_at(b) * (float)(scale - 32) * nonlinear_level(field(b + 8, i, 4, 16));
 }
 
-/* exponent 1, codes 16. As in ggml, no exponent is a NaN and no code is -0. */
-static float mxfp4(const uint8_t *b, int i) {
+/* A float of four bits, in halves. As in ggml, no code is -0. */
+static float fp4_halves(int code) {
     static const float halves[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-    float value = halves[field(b + 1, i, 4, 16)];
+    return halves[code];
+}
+
+/* exponent 1, codes 16. As in ggml, no exponent is a NaN. */
+static float mxfp4(const uint8_t *b, int i) {
+    float value = fp4_halves(field(b + 1, i, 4, 16));
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     if (bits == 0) return value;
@@ -115,6 +112,44 @@ static float mxfp4(const uint8_t *b, int i) {
     }
     memcpy(&value, &bits, sizeof value);
     return value;
+}
+
+/* e4m3 scales 4, codes 32. As in ggml, a scale's sign is ignored, 0x7F is 0 and 0xFF is 480. */
+static float nvfp4(const uint8_t *b, int i) {
+    const int scale = b[i / 16] == 0x7F ? 0 : b[i / 16] & 0x7F;
+    const int in_512ths = scale < 8 ? scale : (8 + scale % 8) << (scale / 8 - 1);
+    return (float)in_512ths / 1024 * fp4_halves(field(b + 4, i, 4, 8));
+}
+
+/* d 2, signs 16 */
+static float q1_0(const uint8_t *b, int i) {
+    return fp16_at(b) * (float)(2 * field(b + 2, i, 1, 1) - 1);
+}
+
+/* d 2, codes 16 */
+static float q2_0(const uint8_t *b, int i) {
+    return fp16_at(b) * (float)(field(b + 2, i, 2, 1) - 1);
+}
+
+/* codes 64, d 2 */
+static float tq2_0(const uint8_t *b, int i) {
+    return fp16_at(b + 64) * (float)(field(b, i, 2, 32) - 1);
+}
+
+/* Each of `run` bytes is a fraction of 256, written in base 3. All their first digits come before
+ * their second ones. */
+static int trit(const uint8_t *bytes, int i, int run) {
+    int fraction = bytes[i % run];
+    for (int digit = 0; digit < i / run; digit++) fraction = fraction * 3 % 256;
+    return fraction * 3 / 256;
+}
+
+/* 160 trits 32, 80 trits 16, 16 trits 4, d 2 */
+static float tq1_0(const uint8_t *b, int i) {
+    const int code = i < 160   ? trit(b, i, 32)
+                     : i < 240 ? trit(b + 32, i - 160, 16)
+                               : trit(b + 48, i - 240, 4);
+    return fp16_at(b + 52) * (float)(code - 1);
 }
 
 static type_record blocks(const char *name, int values, int bytes,
@@ -151,6 +186,30 @@ type_record gg_block_record(gg_type type) {
             return blocks("IQ4_XS", 256, 136, iq4_xs);
         case GG_TYPE_MXFP4:
             return blocks("MXFP4", 32, 17, mxfp4);
+        case GG_TYPE_IQ1_S:
+            return blocks("IQ1_S", 256, 50, gg_iq1_s_value);
+        case GG_TYPE_IQ1_M:
+            return blocks("IQ1_M", 256, 56, gg_iq1_m_value);
+        case GG_TYPE_IQ2_XXS:
+            return blocks("IQ2_XXS", 256, 66, gg_iq2_xxs_value);
+        case GG_TYPE_IQ2_XS:
+            return blocks("IQ2_XS", 256, 74, gg_iq2_xs_value);
+        case GG_TYPE_IQ2_S:
+            return blocks("IQ2_S", 256, 82, gg_iq2_s_value);
+        case GG_TYPE_IQ3_XXS:
+            return blocks("IQ3_XXS", 256, 98, gg_iq3_xxs_value);
+        case GG_TYPE_IQ3_S:
+            return blocks("IQ3_S", 256, 110, gg_iq3_s_value);
+        case GG_TYPE_TQ1_0:
+            return blocks("TQ1_0", 256, 54, tq1_0);
+        case GG_TYPE_TQ2_0:
+            return blocks("TQ2_0", 256, 66, tq2_0);
+        case GG_TYPE_Q1_0:
+            return blocks("Q1_0", 128, 18, q1_0);
+        case GG_TYPE_Q2_0:
+            return blocks("Q2_0", 64, 18, q2_0);
+        case GG_TYPE_NVFP4:
+            return blocks("NVFP4", 64, 36, nvfp4);
         case GG_TYPE_F32:
         case GG_TYPE_F16:
         case GG_TYPE_BF16:

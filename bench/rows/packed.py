@@ -107,9 +107,13 @@ def _ours_and_limit(compute: str, problem: Problem) -> list[Entry]:
     return [ours, limits.read(_ones()[: size // 64 * 16], problem.work)]
 
 
-def _int8(kind: str, rows: int, shape: Shape) -> list[Entry]:
-    problem = _problem(rows, _weight(kind, shape), _TOLERANCES["int8"])
+def int8_entries(weight: Weight, rows: int) -> list[Entry]:
+    problem = _problem(rows, weight, _TOLERANCES["int8"])
     return [*_ours_and_limit("int8", problem), Entry("ggml", "ggml", problem, spell=_ggml)]
+
+
+def _int8(kind: str, rows: int, shape: Shape) -> list[Entry]:
+    return int8_entries(_weight(kind, shape), rows)
 
 
 def _bf16(rows: int, shape: Shape) -> list[Entry]:

@@ -12,14 +12,16 @@ from gg.base import _TYPES
 
 # The values and the bytes in one block.
 BLOCK_FORMATS = {name: (values, size) for name, (_, values, size) in _TYPES.items() if values > 1}
+# Those that `quantize` writes. The others take their values from a codebook.
+WRITABLE_FORMATS = [name for name in BLOCK_FORMATS if not name.startswith(("IQ1", "IQ2", "IQ3"))]
 _CONVERT = 'Convert it with gg.cpu.cast(q, "float32")'
 
 
 class Quantized:
     """Rows of ggml blocks, for `gg.cpu.cast`, `gg.cpu.get_rows` and `gg.base.dequantize`.
 
-    `data` is uint8, and its last axis holds the bytes of a row. It isn't copied. `format` is one
-    of Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K to Q6_K, IQ4_NL, IQ4_XS and MXFP4.
+    `data` is uint8, and its last axis holds the bytes of a row. It isn't copied. `format` is
+    ggml's name for the blocks, such as Q8_0, Q4_K, IQ2_XS or MXFP4.
 
     >>> gg.Quantized(np.zeros((3, 288), np.uint8), "Q4_K")
     Quantized(shape=(3, 512), format='Q4_K')

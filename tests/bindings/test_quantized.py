@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gg
-from blocks import SCALE_OFFSETS, block_size, dequantized, every_format, random_blocks
+from blocks import block_size, dequantized, every_format, random_blocks, set_scales
 from compare import assert_same_bits, assert_same_values
 from float_formats import FLOAT_TYPES, exact, rounded
 from gg import base, cpu
@@ -43,13 +43,16 @@ def test_raise_names_the_first_value_that_overflows(isa, name):
 
     if name == "MXFP4":
         data[5:, 17] = 127 + 15
+    elif name == "NVFP4":
+        data[5:, 36] = 0x7E
     else:
-        start = block_size(name)[1] + SCALE_OFFSETS[name][0]
-        data[5:, start : start + 2] = np.array([60000], "<f2").view(np.uint8)
-    row, column = np.argwhere(np.abs(dequantized(data, name)) >= 65520)[0]
-    out = np.full(fits.shape, 7, np.float16)
+        set_scales(data.reshape(11, 3, -1)[5:, 1], name, lambda: 60000)
+    always_fits_fp16 = name in ("NVFP4", "TQ1_0", "Q1_0")
+    dtype, limit = ("float8_e4m3fn", 465) if always_fits_fp16 else ("float16", 65520)
+    row, column = np.argwhere(np.abs(dequantized(data, name)) >= limit)[0]
+    out = cpu.cast(np.full(fits.shape, 7, np.float16), dtype)
     with pytest.raises(OverflowError, match=rf"\b{row}, {column}\b"):
-        cpu.cast(gg.Quantized(data, name), "float16", out=out, overflow="raise")
+        cpu.cast(gg.Quantized(data, name), dtype, out=out, overflow="raise")
     assert np.all(out == 7)
 
 

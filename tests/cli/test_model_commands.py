@@ -171,12 +171,12 @@ def test_inspect_stats(gg_here, tmp_path):
 
 def test_inspect_stats_of_a_gguf(gg_here, tmp_path):
     blocks = random_blocks("Q4_K", 300, 2)
-    tensors = {"q": (blocks, "Q4_K"), "iq": (random_blocks("IQ2_XS", 2, 1), "IQ2_XS")}
+    tensors = {"q": (blocks, "Q4_K"), "iq": (random_blocks("Q8_K", 2, 1), "Q8_K")}
     rows = rows_of(gg_here("inspect", save_gguf(tmp_path / "m.gguf", tensors), "--stats")[1])
     values = gguf.dequantize(blocks, gguf.GGMLQuantizationType.Q4_K)
     bounds = [f"{values.min():.6g}", f"{values.max():.6g}"]
     assert rows["q"] == ["Q4_K", "[300, 512]", "84.4 KiB", *bounds, "0", "0", "yes"]
-    assert rows["iq"] == ["IQ2_XS", "[2, 256]", "148 B", *"-----"]
+    assert rows["iq"] == ["Q8_K", "[2, 256]", "584 B", *"-----"]
 
 
 def test_names_that_the_terminal_cannot_encode(tmp_path, monkeypatch):

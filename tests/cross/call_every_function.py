@@ -19,7 +19,7 @@ import gg
 import gg.base
 import gg.checkpoint
 import gg.cpu
-from gg._quantized import BLOCK_FORMATS
+from gg._quantized import BLOCK_FORMATS, WRITABLE_FORMATS
 
 COMPUTE_TYPES = ["float32", "float16", "bfloat16"]
 FLOAT_TYPES = [*COMPUTE_TYPES, "float64", "float8_e4m3fn", "float8_e5m2"]
@@ -55,10 +55,6 @@ def call_conversions():
         data = np.random.default_rng(1).integers(0, 64, (2, block_bytes), dtype=np.uint8)
         blocks = gg.Quantized(data, name)
         assert_array_equal(gg.cpu.cast(blocks, "float32"), call(gg.base, "dequantize", blocks))
-        values = np.resize(X, (3, 256))
-        for importance in (None, np.ones(256, np.float32)):
-            blocks = call(gg.cpu, "quantize", values, name, importance=importance)
-            assert np.std(gg.base.dequantize(blocks) - values) < 0.3
 
 
 def call_kernels():
@@ -120,7 +116,7 @@ def call_attention():
 
 def call_quantizers():
     x = np.resize(X, (2, 256))
-    for name in BLOCK_FORMATS:
+    for name in WRITABLE_FORMATS:
         for importance in (None, np.ones(256, np.float32)):
             blocks = call(gg.cpu, "quantize", x, name, importance=importance)
             assert np.std(gg.base.dequantize(blocks) - x) < 0.35 * np.std(x), name

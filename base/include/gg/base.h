@@ -43,6 +43,18 @@ typedef enum gg_type {
     GG_TYPE_IQ4_NL = 42,
     GG_TYPE_IQ4_XS = 43,
     GG_TYPE_MXFP4 = 44,
+    GG_TYPE_IQ1_S = 45,
+    GG_TYPE_IQ1_M = 46,
+    GG_TYPE_IQ2_XXS = 47,
+    GG_TYPE_IQ2_XS = 48,
+    GG_TYPE_IQ2_S = 49,
+    GG_TYPE_IQ3_XXS = 50,
+    GG_TYPE_IQ3_S = 51,
+    GG_TYPE_TQ1_0 = 52,
+    GG_TYPE_TQ2_0 = 53,
+    GG_TYPE_Q1_0 = 54,
+    GG_TYPE_Q2_0 = 55,
+    GG_TYPE_NVFP4 = 56,
     GG_TYPE_INVALID = 0x7FFFFFFF /* fixes the enum's width, and is never a type */
 } gg_type;
 

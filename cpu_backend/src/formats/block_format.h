@@ -51,6 +51,32 @@ struct BitPiece {
     constexpr uint32_t mask() const { return ((1U << width) - 1) * kEachByte; }
 };
 
+// `digits` numbers from 0 to 2 in each of `bytes` bytes. A byte is a fraction of 256, and they are
+// its digits in base 3. All the bytes' first digits come before their second ones.
+struct TritField {
+    int offset = 0, bytes = 0, digits = 0;
+
+    constexpr int count() const { return bytes * digits; }
+};
+
+// Each group has some numbers of `width` bits. Its number i lies at the block's bit
+// first + group * stride + i * step, and `gap` further for every four groups before it.
+struct GroupField {
+    unsigned first = 0, width = 0, stride = 0, step = 0, gap = 0;
+};
+
+// Codes that aren't stored, but are an entry's of formats/codebooks.h with a sign added to each.
+struct Codebook {
+    const uint32_t* entries = nullptr;
+    unsigned entry_values = 0;
+    float unit = 0;                  // a group's factor is unit * (2 * its number in `factors` + 1)
+    GroupField low = {}, high = {};  // of the entries' indices. `high` has the bits from 8 on
+    // A number for each 8 values: their 8 signs, 7 and an eighth that makes the minuses even, or 1
+    // for all.
+    GroupField signs = {};
+    GroupField factors = {};  // any gaps in them hold the block's scale
+};
+
 // How hard the quantiser searches.
 struct Tries {
     int starts = 0;
@@ -65,9 +91,13 @@ struct BlockFormat {
     int group;
     int bytes = 0;
 
-    BitField scale = {};    // an fp16, or else the byte e of 2^(e - 128)
+    // An fp16; the byte e of 2^(e - 128); or for each group, twice its scale as an unsigned e4m3.
+    BitField scale = {};
     BitField minimum = {};  // an fp16
     SplitField codes = {};
+    // Either of these stands in place of the codes' fields.
+    TritField trits[3] = {};
+    Codebook codebook = {};
     // A level is its code, unless there is a table of them.
     bool has_table = false;
     int8_t table[16] = {};
@@ -83,7 +113,12 @@ struct BlockFormat {
 
     constexpr int groups() const { return values / group; }
     constexpr bool has_factors() const { return factors.low.present(); }
-    constexpr bool has_exponent() const { return scale.width == 8; }
+    constexpr bool has_exponent() const { return scale.width == 8 && scale.count == 1; }
+    constexpr bool has_fp8_scales() const { return scale.count > 1; }
+    constexpr bool has_trits() const { return trits[0].bytes > 0; }
+    constexpr bool has_codebook() const { return codebook.entry_values > 0; }
+    // The products take at most 32 values with one scale.
+    constexpr int kernel_group() const { return group < 32 ? group : 32; }
 
     // These add a field to the end of the block.
     constexpr BitField add(int count, int width, int run) {
@@ -93,6 +128,13 @@ struct BlockFormat {
     }
     constexpr BitField add_fp16() { return add(1, 16, 2); }
     constexpr BitField add_codes(int width, int run) { return add(values, width, run); }
+    constexpr TritField add_trits(int size, int digits) {
+        return {add(size, 8, size).offset, size, digits};
+    }
+    constexpr GroupField add_for_groups(unsigned count, unsigned width) {
+        const BitField field = add(groups(), static_cast<int>(count * width), 1);
+        return {8U * field.offset, width, count * width, width};
+    }
 
     constexpr void set_factors(SplitField fields) {
         factors = fields;

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "formats/list.h"
+#include "math/codebook.h"
 #include "math/formats.h"
 #include "simd/bytes.h"
 
@@ -70,41 +71,169 @@ inline Bytes code_bits(const char* b, BitField field, unsigned i, int to) {
     return bit_field(read<Bytes>(run + at), field.bit(i), field.width, to);
 }
 
+// The same for runs of under 16 bytes, in a field of a multiple of 16.
+template <int kWidth, int kRun>
+Bytes short_run_bits(const char* field, unsigned i) {
+    struct Pattern {
+        uint8_t bytes[kByteLanes], masks[kByteLanes];
+    };
+    static constexpr BitField kField = {0, kByteLanes, kWidth, kRun};
+    static constexpr Pattern kPattern = [] {
+        Pattern pattern = {};
+        for (unsigned lane = 0; lane < kByteLanes; lane++) {
+            pattern.bytes[lane] = kField.byte(lane);
+            pattern.masks[lane] = ((1 << kWidth) - 1) << kField.bit(lane);
+        }
+        return pattern;
+    }();
+    const uint8_t skipped = kField.byte(i) % 16;
+    const auto* window = reinterpret_cast<const int8_t*>(field + kField.byte(i) - skipped);
+    Bytes v = look_up(window, read<Bytes>(kPattern.bytes) + skipped) & read<Bytes>(kPattern.masks);
+    for (int half = 4; half >= kWidth; half /= 2)
+        v = bit_field(v, 0, half) | bit_field(v, half, half);
+    return v;
+}
+
+// What `make` gives for each byte.
+template <class Value>
+struct ByteTable {
+    Value values[256] = {};
+
+    template <class Make>
+    constexpr explicit ByteTable(Make make) {
+        for (uint32_t byte = 0; byte < 256; byte++) values[byte] = make(byte);
+    }
+};
+
+constexpr ByteTable<float> kFp8Scales([](uint32_t byte) {
+    const uint32_t code = byte == 0x7F ? 0 : byte & 0x7F;
+    return static_cast<float>(code < 8 ? code : (8 + code % 8) << (code / 8 - 1)) / 1024;
+});
+
+// CodebookFields' source for one block.
+struct BlockWords {
+    using Word = uint32_t;
+    const char* block;
+
+    Word word(unsigned at) const { return little_endian<Word>(block + at); }
+    static Word entry(const uint32_t* entries, Word index) { return entries[index]; }
+    template <unsigned kWidth>
+    static Word signs(Word stored) {
+        if constexpr (kWidth == 1) return spread_signs<1>(stored);
+        static constexpr ByteTable<Word> kSigns(spread_signs<kWidth, Word>);
+        return kSigns.values[stored];
+    }
+};
+
 template <class Named>
 struct RowBlock {
     static constexpr const BlockFormat& kFormat = Named::kFormat;
     static constexpr int64_t kValues = kFormat.values;
     static constexpr int64_t kBytes = kFormat.bytes;
-    static constexpr int64_t kGroup = kFormat.group;
+    static constexpr int64_t kGroup = kFormat.kernel_group();
     static constexpr bool kHasMinimum = kFormat.minimum.present();
     // Its codes are levels already, and can be read where they lie.
     static constexpr bool kStoresLevels = kFormat.codes.is_signed();
     static constexpr int64_t kCodesAt = kFormat.codes.offset();
 
     static void unpack(const char* b, BlockParts parts) {
-        constexpr SplitField kCodes = kFormat.codes;
+        if constexpr (kFormat.has_codebook()) {
+            unpack_entries(b, parts);
+        } else {
+            unpack_scales(b, parts);
+            unpack_levels(b, parts.levels);
+        }
+    }
+
+private:
+    static void unpack_scales(const char* b, BlockParts parts) {
         if constexpr (kFormat.has_factors()) {
             constexpr int8_t kZero = kFormat.factors.zero;
             write_multiples(parts.scales, scale(b), factors<0>(b), kZero);
             if constexpr (kHasMinimum) {
                 write_multiples(parts.minimums, -minimum(b), factors<kFormat.groups()>(b), kZero);
             }
+        } else if constexpr (kFormat.has_fp8_scales()) {
+            for (int group = 0; group < kFormat.groups(); group++) {
+                parts.scales[group] =
+                    kFp8Scales.values[read<uint8_t>(b + kFormat.scale.offset + group)];
+            }
         } else {
-            *parts.scales = scale(b);
+            const float only = scale(b);
+            for (int group = 0; group < kValues / kGroup; group++) parts.scales[group] = only;
             if constexpr (kHasMinimum) *parts.minimums = minimum(b);
-        }
-#pragma GCC unroll 16
-        for (unsigned i = 0; i < kValues; i += kByteLanes) {
-            Bytes codes = code_bits(b, kCodes.low, i, 0);
-            if constexpr (kCodes.high.present())
-                codes |= code_bits(b, kCodes.high, i, kCodes.low.width);
-            if constexpr (kFormat.has_table) codes = look_up(kFormat.table, codes);
-            write<Bytes>(parts.levels + i, codes - uint8_t{kCodes.zero});
         }
     }
 
-private:
+    static void unpack_levels(const char* b, char* __restrict levels) {
+        if constexpr (kFormat.has_trits()) {
+            unpack_trits<0>(b, levels);
+        } else {
+            constexpr SplitField kCodes = kFormat.codes;
+#pragma GCC unroll 16
+            for (unsigned i = 0; i < kValues; i += kByteLanes) {
+                Bytes codes = low_bits(b, i);
+                if constexpr (kCodes.high.present())
+                    codes |= code_bits(b, kCodes.high, i, kCodes.low.width);
+                if constexpr (kFormat.has_table) codes = look_up(kFormat.table, codes);
+                write<Bytes>(levels + i, codes - uint8_t{kCodes.zero});
+            }
+        }
+    }
+
+    static Bytes low_bits(const char* b, unsigned i) {
+        constexpr BitField kLow = kFormat.codes.low;
+        if constexpr (kLow.run < 16 && kLow.width > 1) {
+            return short_run_bits<kLow.width, kLow.run>(b + kLow.offset, i);
+        }
+        return code_bits(b, kLow, i, 0);
+    }
+
+    template <int kIndex>
+    static void unpack_trits(const char* b, char* __restrict levels) {
+        constexpr TritField kField = kFormat.trits[kIndex];
+        using Fractions = uint8_t __attribute__((vector_size(16)));
+        constexpr int kLanes = kField.bytes < 16 ? kField.bytes : 16;
+        for (int at = 0; at < kField.bytes; at += kLanes) {
+            Fractions fractions = {};
+            memcpy(&fractions, b + kField.offset + at, kLanes);
+#pragma GCC unroll 5
+            for (int digit = 0; digit < kField.digits; digit++, fractions *= 3) {
+                const auto found = (fractions < 86) - (fractions > 170);
+                memcpy(levels + digit * kField.bytes + at, &found, kLanes);
+            }
+        }
+        if constexpr (kIndex < 2) unpack_trits<kIndex + 1>(b, levels + kField.count());
+    }
+
+    // Too long to be repeated in every caller.
+    GG_KERNEL static void unpack_entries(const char* b, BlockParts parts) {
+        const CodebookFields<Named, BlockWords> fields = {{b}};
+        char nibbles[kValues / 2];
+        Factors factors = {};
+#pragma GCC unroll 16
+        for (unsigned group = 0; group < kValues / kGroup; group++) {
+            write<uint8_t>(reinterpret_cast<char*>(&factors) + group, fields.odd_factor(group));
+#pragma GCC unroll 4
+            for (unsigned i = 0; i < kGroup / 8; i++) {
+                const uint32_t codes = fields.codes(group, i);
+                write(nibbles + group * kGroup / 2 + 4 * i,
+                      little_endian<uint32_t>(reinterpret_cast<const char*>(&codes)));
+            }
+        }
+        __asm__("" : "+m"(nibbles), "+m"(factors));  // inserting them into vectors costs more
+        for (unsigned i = 0; i < kValues; i += kByteLanes) {
+            write<Bytes>(parts.levels + i,
+                         look_up(kFormat.table, short_run_bits<4, 4>(nibbles, i)));
+        }
+        write_multiples(parts.scales, scale(b) * kFormat.codebook.unit, factors, 0);
+    }
+
     static float scale(const char* b) {
+        if constexpr (!kFormat.scale.present()) {
+            const uint16_t code = CodebookFields<Named, BlockWords>{{b}}.scattered_scale();
+            return Float16::load_one(reinterpret_cast<const char*>(&code));
+        }
         if constexpr (!kFormat.has_exponent()) return f16_at(b + kFormat.scale.offset);
         const uint32_t exponent = read<uint8_t>(b + kFormat.scale.offset);
         const uint32_t power = exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23;

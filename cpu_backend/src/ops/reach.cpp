@@ -22,7 +22,9 @@ Reach reach_of(gg_type type) {
         const SplitField& factors = format.factors;
         const int factor = std::max({1, -factors.lowest(), factors.highest()});
         // A greater power of two would decode as infinity.
-        const double scale = format.has_exponent() ? 0x1p124 : kLargestHalf * double(factor);
+        const double scale = format.has_exponent()     ? 0x1p124
+                             : format.has_fp8_scales() ? 448.0 / 2
+                                                       : kLargestHalf * double(factor);
         reach = {scale * format.largest_level(), format.minimum.present() ? scale : 0};
     });
     return reach;

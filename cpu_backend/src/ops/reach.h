@@ -1,4 +1,4 @@
-// Which values a block format can hold. Every scale is an fp16, but for MXFP4's.
+// Which values a block format with a quantiser can hold.
 #pragma once
 
 #include <gg/base.h>

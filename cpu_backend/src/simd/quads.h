@@ -9,6 +9,8 @@
 //   dot_small      the same for codes from 0 to 127. If kPairedSums, a sum is two halves of 16 bits
 //                  that wrap: the lower for bytes 0 and 1, and the upper for bytes 2 and 3
 //   small_total    dot_small's sums as 32-bit integers
+//   dot_widened    if kPairedSums: dot_small, with sums of 32 bits
+//   gather_words   table[lane]
 //   even_lanes     of one float vector and then of another; odd_lanes likewise
 //
 // kByteTileRows by kByteTileVectors sums fit the registers. SVE has none of this, and runs NEON's.
@@ -32,3 +34,49 @@
 #else
 #include "simd/quads/neon.h"
 #endif
+
+namespace gg {
+namespace {
+
+// A U32's bits with operators: as its lanes, and as their bytes.
+using Words32 = uint32_t __attribute__((vector_size(sizeof(U32))));
+using Words8 = int8_t __attribute__((vector_size(sizeof(U32))));
+
+template <class To, class From>
+To same_bits(From from) {
+    static_assert(sizeof(To) == sizeof(From));
+    return read<To>(&from);
+}
+
+// Where it isn't spelled, no kernel calls it.
+template <class Vector>
+Vector dot_widened(Vector sums, Vector codes, Vector x);
+
+inline Words32 gather_words(const uint32_t* table, Words32 index) {
+#if defined(__AVX2__)
+    // Loads and blends. The gather instructions are slower on AMD, and on Intel with new microcode.
+    uint32_t indices[lanes()];
+    write(indices, index);
+    __asm__("" : "+m"(indices));
+    const auto eight = [&](const uint32_t* at) {
+        const auto one = [&](int i) { return _mm256_set1_epi32(static_cast<int>(table[at[i]])); };
+        const auto two = [&](int i) { return _mm256_blend_epi32(one(i), one(i + 1), 0xAA); };
+        const auto four = [&](int i) { return _mm256_blend_epi32(two(i), two(i + 2), 0xCC); };
+        return _mm256_blend_epi32(four(0), four(4), 0xF0);
+    };
+#if defined(__AVX512F__)
+    return Words32(
+        _mm512_inserti64x4(_mm512_castsi256_si512(eight(indices)), eight(indices + 8), 1));
+#else
+    return Words32(eight(indices));
+#endif
+#else
+    Words32 found = {};
+#pragma GCC unroll 4
+    for (int lane = 0; lane < lanes(); lane++) found[lane] = table[index[lane]];
+    return found;
+#endif
+}
+
+}  // namespace
+}  // namespace gg

@@ -95,11 +95,14 @@ void test_base_functions(gg_type from, gg_type to, To (*by_value)(From),
 }
 
 void test_type_descriptions() {
-    const int64_t block_bytes[] = {18, 20, 22, 24, 34, 84, 110, 144, 176, 210, 18, 136, 17};
+    const int64_t sizes[][2] = {{32, 18},  {32, 20},   {32, 22},   {32, 24},   {32, 34},
+                                {256, 84}, {256, 110}, {256, 144}, {256, 176}, {256, 210},
+                                {32, 18},  {256, 136}, {32, 17},   {256, 50},  {256, 56},
+                                {256, 66}, {256, 74},  {256, 82},  {256, 98},  {256, 110},
+                                {256, 54}, {256, 66},  {128, 18},  {64, 18},   {64, 36}};
     for (const gg_type type : kBlockTypeList) {
-        GG_EXPECT(gg_type_block_values(type) ==
-                  (block_bytes[type - GG_TYPE_Q4_0] <= 34 ? 32 : 256));
-        GG_EXPECT(gg_type_block_bytes(type) == block_bytes[type - GG_TYPE_Q4_0]);
+        const auto& [values, bytes] = sizes[type - GG_TYPE_Q4_0];
+        GG_EXPECT(gg_type_block_values(type) == values && gg_type_block_bytes(type) == bytes);
     }
     for (const gg_type type : kFloatTypeList) {
         const Format& format = format_of(type);

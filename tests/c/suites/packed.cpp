@@ -93,6 +93,20 @@ uint64_t test_shapes(gg_type type, gg_compute compute) {
     return common;
 }
 
+void set_moderate_scales(Array& block) {
+    const auto is = [&](std::initializer_list<gg_type> types) {
+        return std::count(types.begin(), types.end(), block.type()) > 0;
+    };
+    if (is({GG_TYPE_IQ1_M})) {
+        block.data()[block.width() - 1] = 0x3F;  // the top of its scale
+        return;
+    }
+    const bool last = is({GG_TYPE_Q2_K, GG_TYPE_Q3_K, GG_TYPE_Q6_K, GG_TYPE_TQ1_0, GG_TYPE_TQ2_0});
+    const bool two = is({GG_TYPE_Q4_1, GG_TYPE_Q5_1, GG_TYPE_Q2_K, GG_TYPE_Q4_K, GG_TYPE_Q5_K});
+    const int64_t size = is({GG_TYPE_MXFP4}) ? 1 : two ? 4 : 2;
+    std::memcpy(block.data() + (last ? block.width() - size : 0), "\x7F\x3C\0\x30", size);
+}
+
 // The largest codes of each format against the largest of x, which no 16-bit sum may wrap on.
 void test_extreme_codes(gg_type type, int64_t m) {
     const int64_t k = gg_type_block_values(type);
@@ -100,14 +114,7 @@ void test_extreme_codes(gg_type type, int64_t m) {
         const Case scope(text("%s of bytes %02x, m %" PRId64, gg_type_name(type), byte, m));
         Array weight(type, 1);
         std::memset(weight.data(), byte, weight.width());
-        const bool scale_first =
-            type != GG_TYPE_Q2_K && type != GG_TYPE_Q3_K && type != GG_TYPE_Q6_K;
-        const bool two_scales = type == GG_TYPE_Q4_1 || type == GG_TYPE_Q5_1 ||
-                                type == GG_TYPE_Q2_K || type == GG_TYPE_Q4_K ||
-                                type == GG_TYPE_Q5_K;
-        const int64_t size = type == GG_TYPE_MXFP4 ? 1 : two_scales ? 4 : 2;
-        std::memcpy(weight.data() + (scale_first ? 0 : weight.width() - size), "\x7F\x3C\0\x30",
-                    size);
+        set_moderate_scales(weight);
         const Packed packed = pack(weight, 1, GG_COMPUTE_INT8, Edge::kBack);
         Array x;
         for (int64_t i = 0; i < m * k; ++i) x.push(i / k % 2 == 0 ? -127 : 127);

@@ -11,10 +11,12 @@ namespace gg::test {
 constexpr gg_type kComputeTypeList[] = {GG_TYPE_F32, GG_TYPE_F16, GG_TYPE_BF16};
 constexpr gg_type kFloatTypeList[] = {GG_TYPE_F32, GG_TYPE_F16,    GG_TYPE_BF16,
                                       GG_TYPE_F64, GG_TYPE_E4M3FN, GG_TYPE_E5M2};
-constexpr gg_type kBlockTypeList[] = {GG_TYPE_Q4_0, GG_TYPE_Q4_1, GG_TYPE_Q5_0,   GG_TYPE_Q5_1,
-                                      GG_TYPE_Q8_0, GG_TYPE_Q2_K, GG_TYPE_Q3_K,   GG_TYPE_Q4_K,
-                                      GG_TYPE_Q5_K, GG_TYPE_Q6_K, GG_TYPE_IQ4_NL, GG_TYPE_IQ4_XS,
-                                      GG_TYPE_MXFP4};
+constexpr gg_type kBlockTypeList[] = {
+    GG_TYPE_Q4_0,    GG_TYPE_Q4_1,   GG_TYPE_Q5_0,  GG_TYPE_Q5_1,    GG_TYPE_Q8_0,
+    GG_TYPE_Q2_K,    GG_TYPE_Q3_K,   GG_TYPE_Q4_K,  GG_TYPE_Q5_K,    GG_TYPE_Q6_K,
+    GG_TYPE_IQ4_NL,  GG_TYPE_IQ4_XS, GG_TYPE_MXFP4, GG_TYPE_IQ1_S,   GG_TYPE_IQ1_M,
+    GG_TYPE_IQ2_XXS, GG_TYPE_IQ2_XS, GG_TYPE_IQ2_S, GG_TYPE_IQ3_XXS, GG_TYPE_IQ3_S,
+    GG_TYPE_TQ1_0,   GG_TYPE_TQ2_0,  GG_TYPE_Q1_0,  GG_TYPE_Q2_0,    GG_TYPE_NVFP4};
 constexpr gg_type kUnknownTypeList[] = {gg_type(6), gg_type(31), gg_type(63), gg_type(64),
                                         GG_TYPE_INVALID};
 

@@ -111,9 +111,9 @@ def test_type_numbers_and_sizes_are_those_of_gguf():
         assert (ours.name, ours.block_values, ours.block_bytes) == (ggml_type.name, *sizes)
 
 
-@pytest.mark.parametrize(("number", "name"), [(40, "NVFP4"), (999, "TYPE_999")])
+@pytest.mark.parametrize(("number", "name"), [(9, "Q8_1"), (999, "TYPE_999")])
 def test_an_unreadable_type_is_listed_and_fails_only_when_asked_for(tmp_path, number, name):
-    tensors = [mb.gguf_tensor("odd", (64,), number), mb.gguf_tensor("w", offset=64)]
+    tensors = [mb.gguf_tensor("odd", (32,), number), mb.gguf_tensor("w", offset=64)]
     (tmp_path / "m").write_bytes(mb.gguf_bytes([], tensors, bytes(96)))
     checkpoint = gg.checkpoint.open(tmp_path / "m")
     assert (list(checkpoint), checkpoint["w"].shape) == (["odd", "w"], (8,))

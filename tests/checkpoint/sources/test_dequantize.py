@@ -2,7 +2,6 @@
 
 import json
 
-import gguf
 import ml_dtypes
 import model_bytes as mb
 import numpy as np
@@ -24,7 +23,6 @@ from model_makers import (
 )
 
 import gg.checkpoint
-from gg._quantized import BLOCK_FORMATS
 
 E4M3, E5M2, BF16 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.bfloat16
 TARGETS = {"F32": np.float32, "F16": np.float16, "BF16": BF16}
@@ -379,7 +377,7 @@ INTEGERS = np.zeros((8, 8), np.int32)
         (SCALED, {"quant_method": "gptq"}, "quantised with 'gptq', which gg can't decode"),
         (SCALED, {"quant_method": "awq"}, "'awq'"),
         (SCALED, {"load_in_4bit": True}, "'bitsandbytes'"),
-        (SCALED, {"quant_method": "modelopt", "quant_algo": "NVFP4"}, "ModelOpt's 'NVFP4'"),
+        (SCALED, {"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}, "'s 'W4A8_AWQ'"),
         (SCALED | {"x.pre_quant_scale": scales(8)}, {"quant_algo": "FP8"}, "'x.pre_quant_scale'"),
         ({"x.weight": fp8(8, 8)}, {"quant_algo": "FP8"}, "scales of 'x.weight' are missing"),
         (SCALED, {"bits": 4}, "MLX"),
@@ -406,28 +404,14 @@ def test_what_gg_cannot_decode_is_refused_by_name(decode, tmp_path, tensors, sch
     assert [path.name for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("name", ["new.gguf", "new.safetensors"])
-@pytest.mark.parametrize("format", BLOCK_FORMATS)
-def test_ggmls_blocks(tmp_path, format, name):
-    data = random_blocks(format, 3, 2)
-    if format == "MXFP4":
-        data[:, ::17] = 120
-    old = save_gguf(tmp_path / "old.gguf", {"w.weight": (data, format)})
-    with pytest.raises(ValueError, match=f"'w.weight' is quantised, as '{format}'.*--dequantize"):
-        gg.checkpoint.convert(old, tmp_path / name, "F32")
-    gg.checkpoint.convert(old, tmp_path / name, "F32", dequantize=True)
-    expected = gguf.dequantize(data, gguf.GGMLQuantizationType[format])
-    np.testing.assert_array_equal(gg.checkpoint.open(tmp_path / name)["w.weight"], expected)
-
-
 def test_blocks_without_a_decoder_can_only_be_kept(tmp_path):
-    data = random_blocks("IQ2_XS", 2, 1)
-    tensors = {"a.weight": (data, "IQ2_XS"), "b.weight": normal(2, 2), "a.scale": scales(1)}
+    data = random_blocks("Q8_K", 2, 1)
+    tensors = {"a.weight": (data, "Q8_K"), "b.weight": normal(2, 2), "a.scale": scales(1)}
     old, new = save_gguf(tmp_path / "old.gguf", tensors), tmp_path / "new.gguf"
-    with pytest.raises(ValueError, match=r"'IQ2_XS'\. gg has no decoder"):
+    with pytest.raises(ValueError, match=r"'Q8_K'\. gg has no decoder"):
         gg.checkpoint.convert(old, new, "F16", dequantize=True)
     gg.checkpoint.convert(old, new, "F16", dequantize=True, keep="a.*")
-    assert gguf_types(new) == {"a.weight": "IQ2_XS", "b.weight": "F16", "a.scale": "F32"}
+    assert gguf_types(new) == {"a.weight": "Q8_K", "b.weight": "F16", "a.scale": "F32"}
     np.testing.assert_array_equal(read_gguf(new)[1]["a.weight"].data, data)
 
 

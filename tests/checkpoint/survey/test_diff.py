@@ -176,9 +176,9 @@ def test_one_bit_at_the_end_of_a_long_tensor(diff):
 
 
 def test_a_type_without_a_decoder_is_equal_by_its_bytes_or_else_trouble(diff, tmp_path):
-    blocks = random_blocks("IQ2_XS", 2, 1)
+    blocks = random_blocks("Q8_K", 2, 1)
     a, b = (
-        save_gguf(tmp_path / f"{n}.gguf", {"w": (blocks ^ np.uint8(n), "IQ2_XS")}) for n in (0, 1)
+        save_gguf(tmp_path / f"{n}.gguf", {"w": (blocks ^ np.uint8(n), "Q8_K")}) for n in (0, 1)
     )
     assert diff(a, a)[0] == 0
     status, comparison, err = diff(a, b, "--json")

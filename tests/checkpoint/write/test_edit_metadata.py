@@ -95,7 +95,7 @@ def test_the_types_are_those_that_the_gguf_package_writes():
     assert ours == {key: theirs[key] for key in ours}
 
 
-@pytest.mark.parametrize("format", ["IQ3_S", "IQ1_M", "TQ2_0"])
+@pytest.mark.parametrize("format", ["Q8_K"])
 def test_tensors_that_gg_cannot_decode_are_copied(tmp_path, format):
     blocks = random_blocks(format, 3, 2)
     path = save_gguf(tmp_path / "m.gguf", {"q": (blocks, format), "w": normal(2)})

@@ -95,7 +95,9 @@ def test_torch_tensors_go_in_and_load_in_torch(tmp_path):
         save(tmp_path / "m.gguf", {"w": base.requires_grad_()})
 
 
-@pytest.mark.parametrize("format", BLOCK_FORMATS)
+@pytest.mark.parametrize(
+    "format", [f for f in BLOCK_FORMATS if f in dir(gguf.GGMLQuantizationType)]
+)
 def test_blocks_of_every_format(tmp_path, format):
     data = random_blocks(format, 2, 6, 3)
     save(tmp_path / "m.gguf", {"q": gg.Quantized(data, format)[::-1, ::2]})

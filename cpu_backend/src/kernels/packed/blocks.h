@@ -1,13 +1,14 @@
 // Blocks with a row in each lane, taken apart.
 //
 // Value i is scale(i / kGroup) * (its code - kOffset), plus minimum(i / kGroup) if kHasMinimum.
-// codes(quad) has the codes of values 4 * quad and on. They are at most kLargestCode; where that is
-// 255, they are dot_full's.
+// A group's codes come four to a lane. They are at most kLargestCode; where that is 255, they are
+// dot_full's.
 #pragma once
 
 #include "formats/list.h"
 #include "kernels/packed/odd_codes.h"
 #include "kernels/packed/panels.h"
+#include "math/codebook.h"
 
 namespace gg {
 namespace {
@@ -21,31 +22,67 @@ inline U32 bits_of(U32 v, unsigned from, unsigned width) {
     return from + width == 32 ? shifted : keep_bits(shifted, (1U << width) - 1);
 }
 
+// CodebookFields' source for a vector's rows.
+struct PanelWords {
+    using Word = Words32;
+    Fields block;
+
+    Word word(unsigned at) const { return same_bits<Word>(block.word(at)); }
+    static Word entry(const uint32_t* entries, Word index) { return gather_words(entries, index); }
+    template <unsigned kWidth>
+    static Word signs(Word stored) {
+        return spread_signs<kWidth>(stored);
+    }
+};
+
 template <class Named>
 struct PanelBlock {
     static constexpr const BlockFormat& kFormat = Named::kFormat;
     static constexpr int kValues = kFormat.values;
     static constexpr int64_t kBytes = kFormat.bytes * kPanelRows;
-    static constexpr int kGroup = kFormat.group;
+    static constexpr int kGroup = kFormat.kernel_group();
+    static constexpr int kQuads = kGroup / 4;
     static constexpr bool kHasMinimum = kFormat.minimum.present();
     static constexpr bool kIsFull = kFormat.largest_level() > 63;
     static constexpr int kOffset = kIsFull             ? kFullCodeBias
                                    : kFormat.has_table ? kFormat.largest_level()
                                                        : kFormat.codes.zero;
-    static constexpr int kLargestCode = kIsFull             ? 255
-                                        : kFormat.has_table ? 2 * kOffset
-                                                            : kOffset + kFormat.codes.highest();
+    static constexpr int kLargestCode = kIsFull ? 255
+                                        : kFormat.has_table || kFormat.has_trits()
+                                            ? 2 * kOffset
+                                            : kOffset + kFormat.codes.highest();
+    // A group takes so much code that a loop over them isn't worth unrolling.
+    static constexpr bool kIsLong = kFormat.has_codebook();
 
-    static U32 codes(Fields b, unsigned quad) {
-        constexpr BitField kLow = kFormat.codes.low;
-        if constexpr (kFormat.codes.high.present()) return odd_quad(b, quad);
-        const U32 word = b.word(kLow.byte(4 * quad));
-        if constexpr (kFormat.codes.is_signed())
-            return bit_xor(word, splat_bits(kOffset * kEachByte));
-        const U32 stored = bits_in_bytes(word, {0, kLow.bit(4 * quad), kLow.width, 0});
-        if constexpr (kFormat.has_table) return look_up_bytes(kTable.bytes, stored);
-        return stored;
-    }
+    // A group's codes. Those from a codebook are found beforehand, two quads at a time.
+    class Codes {
+    public:
+        Codes() = default;
+        Codes(Fields b, unsigned group) : b_(b), first_(group * kQuads) {
+            if constexpr (kFormat.has_codebook()) {
+                unrolled<kQuads / 2>(
+                    [&](int i) { nibbles_[i] = same_bits<U32>(book_fields(b).codes(group, i)); });
+            }
+        }
+
+        U32 operator[](unsigned quad) const {
+            if constexpr (kFormat.has_codebook()) {
+                const U32 stored = bits_in_bytes(nibbles_[quad / 2], {0, quad % 2 * 4, 4, 0});
+                return look_up_bytes(kTable.bytes, stored);
+            } else if constexpr (kFormat.has_trits()) {
+                return trit_quad(b_, first_ + quad);
+            } else if constexpr (kFormat.codes.high.present()) {
+                return odd_quad(b_, first_ + quad);
+            } else {
+                return plain_quad(b_, first_ + quad);
+            }
+        }
+
+    private:
+        Fields b_;
+        unsigned first_;
+        U32 nibbles_[kQuads / 2];
+    };
 
     static F32 scale(Fields b, unsigned group) {
         constexpr int kAt = kFormat.scale.offset;
@@ -53,6 +90,12 @@ struct PanelBlock {
             const U32 e = load8(b.at(kAt, 1), Whole{});
             const U32 subnormal = shl(add(e, splat_bits(1)), 21);  // the larger where e is 0 or 1
             return as_float(max_int(shl(sub(e, splat_bits(1)), 23), subnormal));
+        }
+        if constexpr (kFormat.has_fp8_scales())
+            return fp8_scale(bits_of(b.word(kAt), 8 * group, 8));
+        if constexpr (kFormat.has_codebook()) {
+            const F32 odd = to_float(same_bits<U32>(book_fields(b).odd_factor(group)));
+            return mul(mul(codebook_scale(b), splat(kFormat.codebook.unit)), odd);
         }
         if constexpr (kFormat.has_factors()) return mul(b.f16(kAt), factor(b, group));
         return b.f16(kAt);
@@ -77,6 +120,64 @@ private:
         for (int i = 0; i < 16; i++) table.bytes[i] = static_cast<char>(kFormat.table[i] + kOffset);
         return table;
     }();
+
+    static CodebookFields<Named, PanelWords> book_fields(Fields b) { return {{b}}; }
+
+    static F32 codebook_scale(Fields b) {
+        if constexpr (kFormat.scale.present()) return b.f16(kFormat.scale.offset);
+        char halves[2 * lanes()];
+        store16(halves, same_bits<U32>(book_fields(b).scattered_scale()), Whole{});
+        return Float16::load(halves, Whole{});
+    }
+
+    static F32 fp8_scale(U32 byte) {
+        constexpr uint32_t kHalvingRebias = (127 - 8) << 23;
+        const F32 normal =
+            as_float(add(shl(keep_bits(byte, 0x7F), 20), splat_bits(kHalvingRebias)));
+        // A subnormal has no leading one. Taking it away gives less exactly where that applies.
+        const F32 scale = at_most(fms(normal, splat(2), splat(0x1p-7F)), normal);
+        return select(equal_int(byte, splat_bits(0x7F)), zero(), scale);
+    }
+
+    static U32 plain_quad(Fields b, unsigned quad) {
+        constexpr BitField kLow = in_panel(kFormat.codes.low);
+        const U32 word = b.word(kLow.byte(4 * quad));
+        const unsigned from = kLow.bit(4 * quad);
+        if constexpr (kFormat.codes.is_signed())
+            return bit_xor(word, splat_bits(kOffset * kEachByte));
+        if constexpr (kLow.width == 1) {
+            static_assert(kTable.bytes[0] == 0 && kTable.bytes[1] == 2);
+            return keep_bits(from == 0 ? add(word, word) : shr(word, static_cast<int>(from - 1)),
+                             2 * kEachByte);
+        }
+        const U32 stored = bits_in_bytes(word, {0, from, kLow.width, 0});
+        if constexpr (kFormat.has_table) return look_up_bytes(kTable.bytes, stored);
+        return stored;
+    }
+
+    static U32 trit_quad(Fields b, unsigned quad) {
+        using Fractions = uint8_t __attribute__((vector_size(sizeof(U32))));
+        struct Places {
+            uint8_t at[kValues / 4], digit[kValues / 4];
+        };
+        static constexpr Places kPlaces = [] {
+            Places places = {};
+            int next = 0;
+            for (const TritField& field : kFormat.trits) {
+                for (int i = 0; i < field.count(); i += 4, next++) {
+                    places.at[next] = field.offset + i % field.bytes;
+                    places.digit[next] = i / field.bytes;
+                }
+            }
+            return places;
+        }();
+        // Less 128, for signed comparisons. Tripling keeps that offset.
+        Fractions fractions = same_bits<Fractions>(b.word(kPlaces.at[quad])) ^ 128;
+#pragma GCC unroll 4
+        for (int digit = 0; digit < kPlaces.digit[quad]; digit++) fractions *= 3;
+        const auto centred = same_bits<Words8>(fractions);
+        return same_bits<U32>(-(centred > int8_t{85 - 128}) - (centred > int8_t{170 - 128}));
+    }
 
     static U32 odd_quad(Fields b, unsigned quad) {
         constexpr unsigned kBits = kFormat.codes.bits();

@@ -65,21 +65,24 @@ struct BlockValues : Block {
     template <int kVectors, class OnQuad, class Emit>
     static void decode(const Columns<kVectors>& columns, int64_t offset, OnQuad on_quad,
                        Emit emit) {
-        constexpr unsigned kQuads = Block::kGroup / 4;
+        constexpr unsigned kQuads = Block::kQuads;
 #pragma GCC unroll 1
         for (unsigned group = 0; group < Block::kValues / Block::kGroup; group++) {
             F32 scales[kVectors];
             F32 minimums[kVectors];
+            typename Block::Codes stored[kVectors];
             unrolled<kVectors>([&](int v) {
                 scales[v] = Block::scale(columns.fields(v, offset), group);
                 minimums[v] = Block::minimum(columns.fields(v, offset), group);
+                stored[v] = {columns.fields(v, offset), group};
             });
 #pragma GCC unroll 1
-            for (unsigned quad = group * kQuads; quad < (group + 1) * kQuads; quad++) {
+            for (unsigned own = 0; own < kQuads; own++) {
+                const unsigned quad = group * kQuads + own;
                 on_quad(quad);
                 unrolled<kVectors>([&](int v) {
-                    const U32 codes = sub_bytes(Block::codes(columns.fields(v, offset), quad),
-                                                splat_bits(Block::kOffset * kEachByte));
+                    const U32 codes =
+                        sub_bytes(stored[v][own], splat_bits(Block::kOffset * kEachByte));
                     unrolled<4>([&](int i) {
                         const F32 code = to_float(signed_byte(codes, i));
                         emit(quad, i, v,

@@ -12,9 +12,15 @@
 namespace gg {
 namespace {
 
-// What formats with the same arithmetic share. kFull chooses dot_full over dot_small, and
-// kCentre is an offset that the codes don't have, but that keeps paired sums in range.
-template <int kGroup, bool kHasMinimum, bool kFull, int kCentre>
+enum class Sums {
+    kPaired,   // dot_small's, for a whole group
+    kWidened,  // dot_small's, added up in 32 bits
+    kFull,     // dot_full's
+};
+
+// What formats with the same arithmetic share. kCentre is an offset that the codes don't have, but
+// that keeps paired sums in range.
+template <int kGroup, bool kHasMinimum, Sums kSums, int kCentre>
 struct Int8Tiles {
     using Record = RoundedGroup<kGroup>;
     static constexpr int kRows = kByteTileRows;
@@ -42,13 +48,14 @@ struct Int8Tiles {
     }
 
     static U32 dot(U32 sums, U32 codes, U32 x) {
-        return kFull ? dot_full(sums, codes, x) : dot_small(sums, codes, x);
+        if constexpr (kSums == Sums::kWidened) return dot_widened(sums, codes, x);
+        return kSums == Sums::kFull ? dot_full(sums, codes, x) : dot_small(sums, codes, x);
     }
 
     // `second` is second_factor's.
     static F32 add_group(F32 y, U32 sums, F32 scale, F32 second, const Record& x) {
         if constexpr (kBiased) return fma(fma(scale, as_float(sums), second), splat(x.scale), y);
-        F32 sum = to_float(kFull ? sums : small_total(sums));
+        F32 sum = to_float(kSums == Sums::kPaired ? small_total(sums) : sums);
         if constexpr (kCentre != 0) sum = fma(splat(kCentre), splat(x.sum), sum);
         const F32 scaled =
             kHasMinimum ? fma(scale, sum, mul(second, splat(x.sum))) : mul(scale, sum);
@@ -103,19 +110,23 @@ struct Int8Tiles {
 
 template <class Block>
 struct Int8Method {
-    static constexpr bool kFull = !kPairedSums || Block::kLargestCode == 255;
     // Half of a group's products are summed in 16 bits.
     static constexpr bool kFits = (Block::kLargestCode - Block::kOffset) * Block::kGroup <= 512;
-    static constexpr int kCentre = kFull || kFits ? 0 : (Block::kLargestCode + 1) / 2;
-    using Tiles = Int8Tiles<Block::kGroup, Block::kHasMinimum, kFull, kCentre>;
+    static constexpr Sums kSums = !kPairedSums || Block::kIsFull ? Sums::kFull
+                                  : kFits || Block::kOffset == 0 ? Sums::kPaired
+                                                                 : Sums::kWidened;
+    static constexpr int kCentre =
+        kSums == Sums::kPaired && !kFits ? (Block::kLargestCode + 1) / 2 : 0;
+    using Tiles = Int8Tiles<Block::kGroup, Block::kHasMinimum, kSums, kCentre>;
     using Record = typename Tiles::Record;
+    using Codes = typename Block::Codes;
     static constexpr int kGroups = Block::kValues / Block::kGroup;
     static constexpr int kRowVectors = kHasF16 ? kPanelRows / lanes() : 2;
 
     // Unrolled so that shifts are constants, except where speed matters less than size.
     template <class Body>
     static void for_each_group(Body body) {
-        if constexpr (kHasF16) {
+        if constexpr (kHasF16 && !Block::kIsLong) {
             unrolled<kGroups>(body);
         } else {
 #pragma GCC unroll 1
@@ -139,9 +150,8 @@ struct Int8Method {
                     const auto put_line = [&](int i, U32 line) {
                         store32(step + i * Tiles::kLineBytes, line, Whole{});
                     };
-                    unrolled<Tiles::kQuads>([&](int quad) {
-                        put_line(quad, Block::codes(b, group * Tiles::kQuads + quad));
-                    });
+                    const Codes codes(b, group);
+                    unrolled<Tiles::kQuads>([&](int quad) { put_line(quad, codes[quad]); });
                     put_line(Tiles::kQuads, bits(Block::scale(b, group)));
                     if (Tiles::kHasSecond)
                         put_line(Tiles::kQuads + 1, bits(second_factor(b, group)));
@@ -160,15 +170,18 @@ struct Int8Method {
                 for_each_group([&](int group) {
                     if (sparse) {
                         columns.prefetch_line(ahead);
+                    } else if constexpr (Block::kIsLong) {
+                        constexpr int64_t kShare = Block::kBytes / kGroups;
+                        columns.template prefetch_lines<kShare>(ahead + group * kShare);
                     } else {
                         columns.template prefetch_share<Block::kBytes, kGroups>(ahead, group);
                     }
                     unrolled<kRowVectors>([&](int v) {
                         const Fields b = columns.fields(v, at);
+                        const Codes codes(b, group);
                         U32 sums = splat_bits(x->start);
                         unrolled<Tiles::kQuads>([&](int quad) {
-                            sums = Tiles::dot(sums, Block::codes(b, group * Tiles::kQuads + quad),
-                                              splat_quad(x->codes + 4 * quad));
+                            sums = Tiles::dot(sums, codes[quad], splat_quad(x->codes + 4 * quad));
                         });
                         y[v] = Tiles::add_group(y[v], sums, Block::scale(b, group),
                                                 second_factor(b, group), *x);
@@ -205,11 +218,11 @@ struct Int8Method {
             for (int i = 0; i < kGroups * kPanelRows; i += lanes()) {
                 const Fields b = {block, i % kPanelRows};
                 const auto group = static_cast<int>(i / kPanelRows);
-                const U32 first = Block::codes(b, group * Tiles::kQuads);
+                const Codes codes(b, group);
+                const U32 first = codes[0];
                 U32 differing = keep_bits(bit_xor(first, shr(first, 8)), 0xFFFFFF);
                 for (int quad = 1; quad < Tiles::kQuads; quad++) {
-                    const U32 codes = Block::codes(b, group * Tiles::kQuads + quad);
-                    differing = bit_or(differing, bit_xor(codes, first));
+                    differing = bit_or(differing, bit_xor(codes[quad], first));
                 }
                 const Mask constant = equal_int(differing, splat_bits(0));
                 if (!any(constant)) continue;
@@ -223,9 +236,10 @@ struct Int8Method {
     }
 
     static constexpr PackedMethod kMethod = [] {
-        PackedMethod method = {
-            Tiles::kRows, 32 / Block::kGroup * sizeof(Record),
-            round_for<Block::kGroup, Block::kOffset + kCentre, !kFull, Tiles::kBiased>, multiply};
+        PackedMethod method = {Tiles::kRows, 32 / Block::kGroup * sizeof(Record),
+                               round_for<Block::kGroup, Block::kOffset + kCentre,
+                                         kSums == Sums::kPaired, Tiles::kBiased>,
+                               multiply};
         if constexpr (Block::kHasMinimum && kGroups > 1) method.misses_bound = cancels;
         if constexpr (!Block::kHasMinimum) method.misses_bound = overflows;
         if (Tiles::kVectors == 3) method.column_step = 2 * Columns<3>::kWidth;

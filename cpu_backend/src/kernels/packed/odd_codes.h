@@ -1,14 +1,20 @@
-// Where a panel keeps codes of 3, 5 or 6 bits.
+// Where a panel keeps the codes that it moves.
 //
-// ggml splits every such code in two, and joining the halves costs more than multiplying them. In a
-// panel, 8 quads of n-bit codes fill n words. As many as fit lie whole in the words' bytes, from
-// bit 0. The others are strung across the bits that are left at the top.
+// ggml splits every code of 3, 5 or 6 bits in two, and joining the halves costs more than
+// multiplying them. In a panel, 8 quads of n-bit codes fill n words. As many as fit lie whole in
+// the words' bytes, from bit 0. The others are strung across the bits that are left at the top.
 #pragma once
 
 #include "formats/block_format.h"
 
 namespace gg {
 namespace {
+
+// Numbers that ggml keeps next to each other are dealt out among their word's four bytes.
+constexpr BitField in_panel(BitField field) {
+    if (field.run == 1) field.run = 4;
+    return field;
+}
 
 struct OddCodes {
     static constexpr unsigned kQuads = 8;

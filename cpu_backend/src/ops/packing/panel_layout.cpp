@@ -37,8 +37,9 @@ using Half = FirstLowest<uint16_t, 8>;
 using Quad = FirstLowest<uint32_t, 8>;
 using Pair = FirstLowest<uint32_t, 16>;
 
-// The fifth bits of 32 codes. Bit 4 * quad + i moves to 8 * i + quad, beside its code's other bits.
-struct FifthBits {
+// A word of adjacent numbers of 1 or 2 bits. Number 4 * quad + i becomes number `quad` of byte i.
+template <int kWidth>
+struct Dealt {
     using Stored = uint32_t;
 
     // Exchanges bits kLow and kHigh of each bit's position.
@@ -50,10 +51,14 @@ struct FifthBits {
         return bits ^ differing ^ differing << kDistance;
     }
     static Stored in(Stored field) {
-        return exchange<2, 4>(exchange<1, 3>(exchange<0, 2>(exchange<0, 1>(Quad::in(field)))));
+        field = Quad::in(field);
+        if constexpr (kWidth == 1) field = exchange<0, 2>(exchange<0, 1>(field));
+        return exchange<2, 4>(exchange<1, 3>(field));
     }
     static Stored out(Stored field) {
-        return Quad::out(exchange<0, 1>(exchange<0, 2>(exchange<1, 3>(exchange<2, 4>(field)))));
+        field = exchange<1, 3>(exchange<2, 4>(field));
+        if constexpr (kWidth == 1) field = exchange<0, 1>(exchange<0, 2>(field));
+        return Quad::out(field);
     }
 };
 
@@ -70,7 +75,7 @@ void move_field(const char* src, int64_t src_step, char* dst, int64_t dst_step, 
 
 // Where a quad of codes has its bits in one of a block's fields, once that is interleaved.
 constexpr BitPiece piece_of(BitField field, unsigned quad, unsigned to) {
-    if (field.run == 1) field.run = 4;  // FifthBits has done that
+    field = in_panel(field);
     return {field.byte(4 * quad), field.bit(4 * quad), static_cast<unsigned>(field.width), to};
 }
 
@@ -125,13 +130,19 @@ template <class Named, bool kToPanel>
 PanelLayout::PanelLayout(gg_type type) : type_(type), unit_bytes_(gg_type_block_bytes(type)) {
     with_block_format(type, [&](auto named) {
         using Named = decltype(named);
-        constexpr SplitField kCodes = Named::kFormat.codes, kFactors = Named::kFormat.factors;
-        for (const BitField field : {kCodes.low, kCodes.high, kFactors.low, kFactors.high}) {
-            if (field.bytes() < 4) continue;
-            first_word_ = std::min<int64_t>(first_word_, field.offset);
-            end_of_words_ = std::max<int64_t>(end_of_words_, field.offset + field.bytes());
+        constexpr const BlockFormat& kFormat = Named::kFormat;
+        constexpr SplitField kCodes = kFormat.codes;
+        end_of_words_ = kFormat.bytes;
+        for (const BitField field : {kFormat.scale, kFormat.minimum, kFormat.factors.high}) {
+            if (field.bytes() >= 4) continue;
+            2 * field.offset < kFormat.bytes ? first_word_ += field.bytes()
+                                             : end_of_words_ -= field.bytes();
         }
-        has_fifth_bits_ = kCodes.high.run == 1;
+        for (const BitField field : {kCodes.low, kCodes.high}) {
+            if (field.run != 1) continue;
+            dealt_bytes_ = field.bytes();
+            dealt_width_ = field.width;
+        }
         if constexpr (kCodes.high.present()) {
             to_panel_ = rearrange<Named, true>;
             from_panel_ = rearrange<Named, false>;
@@ -157,8 +168,9 @@ void PanelLayout::for_each_field(int64_t bytes, Move move) const {
     for (int64_t unit = 0; unit < bytes; unit += unit_bytes_) {
         const int64_t words = unit + first_word_;
         first_word_ == 1 ? move(Native<uint8_t>{}, unit) : run(Half{}, unit, words);
-        if (has_fifth_bits_) move(FifthBits{}, words);
-        run(Quad{}, words + (has_fifth_bits_ ? 4 : 0), unit + end_of_words_);
+        const int64_t others = words + dealt_bytes_;
+        dealt_width_ == 1 ? run(Dealt<1>{}, words, others) : run(Dealt<2>{}, words, others);
+        run(Quad{}, others, unit + end_of_words_);
         run(Half{}, unit + end_of_words_, unit + unit_bytes_);
     }
 }

@@ -30,8 +30,9 @@ private:
     int64_t unit_bytes_;
     // These bytes of a block are fields of four. Those around them are fields of two, or a lone
     // one.
-    int64_t first_word_ = INT64_MAX, end_of_words_ = 0;
-    bool has_fifth_bits_ = false;                              // in its first word
+    int64_t first_word_ = 0, end_of_words_ = 0;
+    // The first of them may hold adjacent numbers of this width, which a panel deals out.
+    int64_t dealt_bytes_ = 0, dealt_width_ = 0;
     Rearrangement to_panel_ = nullptr, from_panel_ = nullptr;  // null if its codes stay as they are
 };
 

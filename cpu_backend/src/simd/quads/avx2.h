@@ -42,10 +42,12 @@ inline U32 dot_small(U32 sums, U32 codes, U32 x) {
     return in_register(_mm256_add_epi16(sums, _mm256_maddubs_epi16(codes, x)));
 }
 inline U32 small_total(U32 sums) { return _mm256_madd_epi16(sums, _mm256_set1_epi16(1)); }
+inline U32 dot_widened(U32 sums, U32 codes, U32 x) {
+    return in_register(add(sums, small_total(_mm256_maddubs_epi16(codes, x))));
+}
 // The codes' signs move to x, so that no pair saturates.
 inline U32 dot_full(U32 sums, U32 codes, U32 x) {
-    const U32 pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes));
-    return in_register(add(sums, small_total(pairs)));
+    return dot_widened(sums, _mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes));
 }
 #endif
 

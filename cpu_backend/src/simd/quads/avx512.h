@@ -50,10 +50,13 @@ inline U32 dot_small(U32 sums, U32 codes, U32 x) {
     return in_order(_mm512_add_epi16(sums, _mm512_maddubs_epi16(codes, x)));
 }
 inline U32 small_total(U32 sums) { return _mm512_madd_epi16(sums, _mm512_set1_epi16(1)); }
+inline U32 dot_widened(U32 sums, U32 codes, U32 x) {
+    return in_order(add(sums, small_total(_mm512_maddubs_epi16(codes, x))));
+}
 // The codes' signs move to x, so that no pair saturates.
 inline U32 dot_full(U32 sums, U32 codes, U32 x) {
     const U32 signed_x = _mm512_mask_sub_epi8(x, _mm512_movepi8_mask(codes), splat_bits(0), x);
-    return in_order(add(sums, small_total(_mm512_maddubs_epi16(_mm512_abs_epi8(codes), signed_x))));
+    return dot_widened(sums, _mm512_abs_epi8(codes), signed_x);
 }
 #endif
 

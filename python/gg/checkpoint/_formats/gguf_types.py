@@ -47,23 +47,9 @@ _BLOCK_NAMES = {
     42: "Q2_0",
 }
 
-# Values and bytes of the blocks that we can't decode, so that they are still sized and checked.
-_OTHER_BLOCKS = {
-    "Q8_1": (32, 36),
-    "Q8_K": (256, 292),
-    "IQ2_XXS": (256, 66),
-    "IQ2_XS": (256, 74),
-    "IQ3_XXS": (256, 98),
-    "IQ1_S": (256, 50),
-    "IQ3_S": (256, 110),
-    "IQ2_S": (256, 82),
-    "IQ1_M": (256, 56),
-    "TQ1_0": (256, 54),
-    "TQ2_0": (256, 66),
-    "NVFP4": (64, 36),
-    "Q1_0": (128, 18),
-    "Q2_0": (64, 18),
-}
+# Values and bytes of the blocks that ggml rounds activations to. We can't decode them, but they are
+# still sized and checked.
+_OTHER_BLOCKS = {"Q8_1": (32, 36), "Q8_K": (256, 292)}
 
 
 def _block_type(name: str) -> StorageType:

@@ -17,6 +17,7 @@ from gg.checkpoint._sources.source import F32, Bytes, Reader, Source, Span, Stor
 Floats = NDArray[np.float32]
 
 FP4_GROUP = 32
+NVFP4_GROUP = 16
 _GROUPS_IN_A_READ = 2**14
 _KERNEL_TYPES = ("float64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 # For each byte, the e4m3 code of its low half: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, then negated.
@@ -36,6 +37,15 @@ def as_float32(data: Bytes, storage: StorageType) -> Floats:
 def _fp4_values(codes: Bytes) -> Floats:
     fp8 = np.frombuffer(codes.tobytes().translate(_FP4_AS_FP8), numpy_dtype("float8_e4m3fn"))
     return gg.cpu.cast(fp8.reshape(codes.shape), np.float32)
+
+
+def _fp4_rows(
+    pairs: Stored, scales: Stored, reader: Reader, start: int, count: int, group: int
+) -> tuple[Floats, Floats]:
+    """Values that lie two to a byte, as a row for each group, and a column of their scales."""
+    factors = _read_scales(scales, reader, start // group, count // group)
+    codes = pairs.read_bytes(reader, start // 2, count // 2)
+    return _fp4_values(np.stack([codes, codes >> 4], axis=-1)).reshape(-1, group), factors[:, None]
 
 
 def _read_scales(scales: Stored, reader: Reader, start: int, count: int) -> Floats:
@@ -69,9 +79,11 @@ class _WithScales(Source):
         self.name, self.path, self.shape = weight.name, weight.path, weight.shape
         self.offset, self.stored_bytes = weight.offset, weight.stored_bytes + scales.stored_bytes
 
-    def _product(self, values: Floats, scales: Floats, overflow: str) -> Floats:
+    def _product(
+        self, values: Floats, scales: Floats, overflow: str, *, divides: bool = False
+    ) -> Floats:
         """Rounded once, since both factors are exact in float32."""
-        product: Floats = gg.cpu.mul(values, scales)
+        product: Floats = (gg.cpu.div if divides else gg.cpu.mul)(values, scales)
         if overflow == "ieee" or np.isfinite([product.min(), product.max()]).all():
             return product
         too_large = np.isinf(product) & np.isfinite(values) & np.isfinite(scales)
@@ -137,10 +149,8 @@ class PackedFp4(_WithScales):
 
     def _rows(self, reader: Reader, span: Span) -> Floats:
         start = self.start_of(span)
-        scales = _read_scales(self._scales, reader, start // FP4_GROUP, span.size // FP4_GROUP)
-        pairs = self._weight.read_bytes(reader, start // 2, span.size // 2)
-        values = _fp4_values(np.stack([pairs, pairs >> 4], axis=-1))
-        return self._product(values.reshape(-1, FP4_GROUP), scales[:, None], reader.overflow)
+        factors = _fp4_rows(self._weight, self._scales, reader, start, span.size, FP4_GROUP)
+        return self._product(*factors, reader.overflow)
 
     def _columns(self, reader: Reader, span: Span) -> Floats:
         matrix, first = divmod(span.row, self.shape[-2])
@@ -166,6 +176,28 @@ class PackedFp4(_WithScales):
             packed = self._weight.read_bytes(reader, start * group_bytes, count * group_bytes)
             pairs.T[rows] = packed.reshape(-1, groups * group_bytes)
         return pairs, scales
+
+
+class Nvfp4(_WithScales):
+    """[..., in / 2] bytes, an e4m3 scale for each group, and one number that scales them all."""
+
+    def __init__(
+        self, name: str, pairs: Stored, scales: Stored, overall: Stored, *, divides: bool
+    ) -> None:
+        super().__init__(pairs, overall)
+        self._group_scales, self._divides = scales, divides
+        self.name, self.shape = name, (*pairs.shape[:-1], 2 * pairs.shape[-1])
+        self.stored_bytes += scales.stored_bytes
+
+    def read(self, reader: Reader, span: Span) -> Bytes:
+        overall = _read_scales(self._scales, reader, 0, 1)
+        start = self.start_of(span)
+        values, scales = _fp4_rows(
+            self._weight, self._group_scales, reader, start, span.size, NVFP4_GROUP
+        )
+        gg.cpu.mul(values, scales, out=values)  # exact
+        result = self._product(values, overall, reader.overflow, divides=self._divides)
+        return result.reshape(-1).view(np.uint8)
 
 
 def _mapped(shape: tuple[int, int], dtype: type[np.generic]) -> NDArray[Any]:

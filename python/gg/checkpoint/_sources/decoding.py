@@ -2,14 +2,21 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gg._quantized import BLOCK_FORMATS
 from gg.checkpoint._common import limits
 from gg.checkpoint._common.messages import FormatError, blame, check_limit, quoted, some_of
 from gg.checkpoint._formats import json_text
 from gg.checkpoint._read.shards import Weights
-from gg.checkpoint._sources.decoders import FP4_GROUP, Decoded, PackedFp4, Scaled
+from gg.checkpoint._sources.decoders import (
+    FP4_GROUP,
+    NVFP4_GROUP,
+    Decoded,
+    Nvfp4,
+    PackedFp4,
+    Scaled,
+)
 from gg.checkpoint._sources.scaled_weights import find_scaled_weight, find_stray_scales
 from gg.checkpoint._sources.schemes import (
     COMFY_METADATA,
@@ -30,7 +37,7 @@ _LONGEST_DESCRIPTION = 2**16
 _COMPANIONS = {
     *("input_scale", "input_scale_ub", "output_scale", "activation_scale", "scale_input"),
     *("qscale_act", "q_scale", "k_scale", "v_scale", "kv_scale", "prob_scale"),
-    *("comfy_quant", "scaled_fp8"),
+    *("input_global_scale", "comfy_quant", "scaled_fp8"),
 }
 _COMPANION_ENDINGS = ("_activation_scale", "_input_scale", "_weight_scale_ub")
 
@@ -63,11 +70,13 @@ class _Decoding:
         remaining = [source for name, source in sources.items() if name not in gone]
         self.tensors = {source.name: source for source in remaining}
         if not self._is_gguf:
-            self._check_remainder(remaining)
+            self._check_remainder({n: s for n, s in sources.items() if n not in gone})
 
         unscaled = [t.name for t in remaining if isinstance(t, Decoded) and is_fp8(t.stored)]
         if self._method == "mxfp4":
             unscaled += [t.name for t in remaining if t.name.endswith("_blocks")]
+        elif self._method in ("modelopt", "compressed-tensors"):
+            unscaled += [t.name for t in remaining if _holds_fp4_pairs(t)]
         if unscaled:
             self._check_unscaled(unscaled, weights)
         for names, cause in (
@@ -81,7 +90,9 @@ class _Decoding:
     def _decoded(self, tensor: Stored) -> Source:
         name = tensor.name
         if tensor.type.name in BLOCK_FORMATS and self._is_gguf:
-            return Decoded(tensor)
+            return self._blocks(tensor)
+        if _holds_fp4_pairs(tensor):
+            return self._nvfp4(tensor)
         if name.endswith(("_blocks", ".blocks")) and tensor.type.name == "U8":
             scales = self._take_scales([name.removesuffix("blocks") + "scales"])
             return self._packed_fp4(tensor, scales) if scales else tensor
@@ -106,6 +117,33 @@ class _Decoding:
                 raise undecodable(f"the {quoted(scales.type.name)} scales {quoted(scales.name)}")
             self._used.add(scales.name)
         return scales
+
+    def _blocks(self, blocks: Stored) -> Source:
+        is_scaled = blocks.type.name == "NVFP4" and blocks.name.endswith(".weight")
+        multiplier = self._take_scales([blocks.name.removesuffix("weight") + "scale"] * is_scaled)
+        if multiplier is None:
+            return Decoded(blocks)
+        return Scaled(blocks, multiplier, self._block_of(blocks, multiplier))
+
+    def _nvfp4(self, pairs: Stored) -> Source:
+        """Bytes without both its kinds of scale are of some other scheme, and stay as they are."""
+        name = pairs.name.removesuffix("_packed")
+        divides = name != pairs.name  # compressed-tensors keeps the reciprocal of ModelOpt's
+        names = f"{name}_scale", name + ("_global_scale" if divides else "_scale_2")
+        scales = self._stored.get(names[0])
+        if scales is None or scales.type.name != "F8_E4M3":
+            return pairs
+        overall = self._take_scales(names[1:])
+        if overall is None:
+            return pairs
+        if pairs.shape != (*scales.shape[:-1], math.prod(scales.shape[-1:]) * NVFP4_GROUP // 2):
+            raise _misfit(pairs, scales)
+        if overall.size != 1 or overall.type.name not in _WIDE_FLOATS:
+            raise _misfit(pairs, overall)
+        if divides and name in self._stored:
+            raise FormatError(f"it holds both {quoted(name)} and {quoted(pairs.name)}")
+        self._used.add(scales.name)
+        return Nvfp4(name, pairs, scales, overall, divides=divides)
 
     def _packed_fp4(self, blocks: Stored, scales: Stored) -> Source:
         is_power_of_two = scales.type.name in ("U8", "F8_E8M0")
@@ -160,11 +198,12 @@ class _Decoding:
             return True
         return leaf in _COMPANIONS or leaf.endswith(_COMPANION_ENDINGS)
 
-    def _check_remainder(self, remaining: Sequence[Source]) -> None:
+    def _check_remainder(self, remaining: Mapping[str, Source]) -> None:
         """Whatever still looks like a part of a quantised weight belongs to another scheme."""
-        stored = [tensor for tensor in remaining if isinstance(tensor, Stored)]
-        entries = [self._stored[t.name].entry for t in remaining if t.name in self._stored]
-        decoded = {t.name for t in remaining if t.is_decoded}
+        stored = [tensor for tensor in remaining.values() if isinstance(tensor, Stored)]
+        remaining = {name: t for name, t in remaining.items() if not isinstance(t, PackedFp4)}
+        entries = [self._stored[old].entry._replace(name=t.name) for old, t in remaining.items()]
+        decoded = {t.name for t in remaining.values() if t.is_decoded}
         found = find_scaled_weight([tensor.entry for tensor in stored]) or find_stray_scales(
             entries, [entry for entry in entries if entry.name in decoded]
         )
@@ -220,6 +259,11 @@ class _Decoding:
             if format not in _COMFY_FORMATS:
                 raise undecodable(f"ComfyUI's format {quoted(str(format))}")
         return bool(layers)
+
+
+def _holds_fp4_pairs(tensor: Source) -> bool:
+    is_weight = tensor.name.rpartition(".")[2] in ("weight", "weight_packed")
+    return is_weight and tensor.type.name == "U8" and len(tensor.shape) >= 2
 
 
 def _blocks_that_fit(

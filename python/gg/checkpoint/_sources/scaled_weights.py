@@ -100,5 +100,5 @@ def _refusal(path: Path, evidence: str) -> ValueError:
     return bad_file(
         path,
         f"the checkpoint is quantised ({evidence}), and a cast would spoil its scales. "
-        f"Convert the unquantised model, or decode fp8 and MXFP4 with {DEQUANTIZE}",
+        f"Convert the unquantised model, or decode fp8, MXFP4 and NVFP4 with {DEQUANTIZE}",
     )

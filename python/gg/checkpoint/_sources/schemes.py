@@ -10,7 +10,12 @@ from gg.checkpoint._sources.source import Source
 
 COMFY_METADATA = "_quantization_metadata"
 _METHODS = ("fp8", "fbgemm_fp8", "compressed-tensors", "mxfp4", "mxfp8")
-_COMPRESSED_FORMATS = ("float-quantized", "naive-quantized", "mixed-precision", "mxfp8-quantized")
+_COMPRESSED_FORMATS = (
+    *("float-quantized", "naive-quantized", "mixed-precision"),
+    *("mxfp8-quantized", "nvfp4-pack-quantized"),
+)
+# Those whose scales need no block size.
+_MODELOPT_ALGORITHMS = ("NONE", "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "NVFP4", "W4A16_NVFP4")
 _MX_BLOCK = (1, 32)
 
 Block = tuple[int, int]
@@ -59,7 +64,7 @@ def _modelopt_blocks(entry: Mapping[str, Any]) -> Iterator[Block]:
             yield _block([1, size]) if size else _MX_BLOCK
         elif algorithm == "FP8_PB_WO":
             yield _block([size or 128] * 2)
-        elif algorithm not in ("NONE", "FP8", "FP8_PER_CHANNEL_PER_TOKEN"):
+        elif algorithm not in _MODELOPT_ALGORITHMS:
             raise undecodable(f"ModelOpt's {quoted(algorithm)}")
 
 
@@ -74,7 +79,8 @@ def _compressed_tensors_blocks(entry: Mapping[str, Any]) -> Iterator[Block]:
     for group in json_object(entry.get("config_groups") or {}, "config_groups").values():
         weights = json_object(json_object(group, "config_groups").get("weights") or {}, "weights")
         kind = f"{weights.get('type', 'float')}{weights.get('num_bits', 8)}"
-        if kind != "float8":
+        is_nvfp4 = kind == "float4" and weights.get("strategy") == "tensor_group"
+        if kind != "float8" and not is_nvfp4:
             raise undecodable(f"compressed-tensors' {quoted(kind)} weights")
         if weights.get("strategy") == "block":
             yield _block(weights.get("block_structure"))
@@ -99,7 +105,7 @@ def _block(size: object) -> Block:
 def undecodable(what: str) -> FormatError:
     return FormatError(
         f"it is quantised with {what}, which gg can't decode; it decodes ggml's blocks, fp8, "
-        "MXFP8 and gpt-oss's MXFP4. Convert the unquantised model instead"
+        "MXFP8, NVFP4 and gpt-oss's MXFP4. Convert the unquantised model instead"
     )
 
 
