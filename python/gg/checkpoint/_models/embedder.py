@@ -9,6 +9,7 @@ from gg.checkpoint._read.folders import CONFIG
 from gg.checkpoint._read.shards import path_within
 
 POOLING_TYPES = {"mean": 1, "cls": 2, "lasttoken": 3}
+RANK = 4  # the pooling type that runs a reranker's head
 _OLD_MODES = {
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
@@ -51,11 +52,16 @@ _INERT_OVERRIDES = {
     *("padding_side", "model_max_length"),
 }
 _TEXT = {"method": "forward", "method_output_name": "last_hidden_state"}
+_SCORER_FIXED: Fixed = {
+    "transformer_task": ("sequence-classification",),
+    "module_output_name": ("scores",),
+}
 _MODEL_FIXED: Fixed = {"model_type": ("SentenceTransformer",), "truncate_dim": ()}
 _MODEL_KEYS = {
     "prompts",
     "default_prompt_name",
     "similarity_fn_name",
+    "activation_fn",  # llama.cpp gives a reranker's logits, which rank alike
     "__version__",
     "requirements",
 }
@@ -64,15 +70,17 @@ _NORMALIZE_FIXED: Fixed = dict.fromkeys(
 )
 
 
-def read_pooling(folder: ModelFolder) -> int | None:
-    """llama.cpp's pooling type. None if the folder has no modules, or they don't pool."""
+def read_pooling(folder: ModelFolder, *, scores: bool) -> int | None:
+    """llama.cpp's pooling type. None if the model has no head that `scores`, and doesn't pool."""
     path = folder.find("modules.json")
     if path is None:
-        return None
+        return RANK if scores else None
     with blame(path):
-        places = _modules(folder, path)
-    _check_transformer(folder)
-    has_prompts = _check_model(folder, "Normalize" in places)
+        places = _modules(folder, path, _ORDER[:1] if scores else _ORDER)
+    _check_transformer(folder, scores)
+    has_prompts = _check_model(folder, "Normalize" in places, scores)
+    if scores:
+        return RANK
     if "Normalize" in places:
         _read(folder, folder.find(CONFIG, places["Normalize"]), _NORMALIZE_FIXED)
     if "Pooling" not in places:
@@ -86,7 +94,7 @@ def read_pooling(folder: ModelFolder) -> int | None:
         return _pooling_type(settings, has_prompts)
 
 
-def _modules(folder: ModelFolder, path: Path) -> dict[str, Path]:
+def _modules(folder: ModelFolder, path: Path, order: tuple[str, ...]) -> dict[str, Path]:
     """The folder of each module, by its class."""
     places: dict[str, Path] = {}
     for module in Settings({"the file": folder.json(path)}).parts("the file"):
@@ -94,7 +102,7 @@ def _modules(folder: ModelFolder, path: Path) -> dict[str, Path]:
         is_known = library.partition(".")[0] == "sentence_transformers"
         if is_known and kind == "Dropout":
             continue
-        if not is_known or (kind,) != _ORDER[len(places) : len(places) + 1]:
+        if not is_known or (kind,) != order[len(places) : len(places) + 1]:
             raise unrunnable(
                 f"it has the module {quoted(module.text('type'))}",
                 f"{_WAY_OUT}, or remove modules.json to convert the language model alone",
@@ -117,10 +125,11 @@ def _read(
     return settings
 
 
-def _check_transformer(folder: ModelFolder) -> None:
+def _check_transformer(folder: ModelFolder, scores: bool) -> None:
     path = next(filter(None, map(folder.find, _TRANSFORMER_FILES)), None)
     known = _TRANSFORMER_INERT | _OVERRIDES | {"modality_config"}
-    settings = _read(folder, path, _TRANSFORMER_FIXED, known)
+    settings = _read(folder, path, {**_TRANSFORMER_FIXED, **(_SCORER_FIXED if scores else {})}, known)
+    text = _TEXT | ({"method_output_name": "logits"} if scores else {})
     with blame(path or folder.path):
         for key in sorted(_OVERRIDES):
             if changed := settings.part(key).others(_INERT_OVERRIDES):
@@ -129,7 +138,7 @@ def _check_transformer(folder: ModelFolder) -> None:
                     "files. Move the setting into config.json or tokenizer_config.json"
                 )
         kinds = settings.part("modality_config")
-        if kinds.get("text", _TEXT) != _TEXT:
+        if kinds.get("text", text) != text:
             raise unrunnable(f"its modality_config has {shown(kinds.get('text'))}", _WAY_OUT)
     if kinds.get("message"):
         folder.warnings.append(
@@ -138,10 +147,11 @@ def _check_transformer(folder: ModelFolder) -> None:
         )
 
 
-def _check_model(folder: ModelFolder, normalizes: bool) -> bool:
+def _check_model(folder: ModelFolder, normalizes: bool, scores: bool) -> bool:
     """Returns whether it has prompts."""
     path = folder.find("config_sentence_transformers.json")
-    settings = _read(folder, path, _MODEL_FIXED, _MODEL_KEYS)
+    fixed = {**_MODEL_FIXED, "model_type": ("CrossEncoder",)} if scores else _MODEL_FIXED
+    settings = _read(folder, path, fixed, _MODEL_KEYS)
     with blame(path or folder.path):
         prompts = {name: text for name, text in settings.part("prompts").values.items() if text}
     if prompts:

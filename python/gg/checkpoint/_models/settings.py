@@ -66,6 +66,10 @@ class Settings:
             )
         return value
 
+    def size(self, key: str, default: int | None = 0) -> int:
+        """A count that may be zero."""
+        return self.count(key, default, least=0)
+
     def number(self, key: str, default: float | None = None) -> float:
         value = self._needed(key, default)
         if not (is_integer(value) or isinstance(value, float)) or not 0 < value < _LARGEST_FLOAT32:

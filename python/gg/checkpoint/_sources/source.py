@@ -175,36 +175,3 @@ class Computed(Source):
 
     def read(self, reader: Reader, span: Span) -> Bytes:
         return self._values[span.column : span.column + span.columns].view(np.uint8)
-
-
-class Interleaved(Source):
-    """A matrix or its bias, with the two halves of each head's rows shuffled together."""
-
-    def __init__(self, source: Source, head_size: int) -> None:
-        self._source, self._head_size = source, head_size
-        self.name, self.path, self.shape = source.name, source.path, source.shape
-        self.type, self.stored_bytes = source.type, source.stored_bytes
-        self.is_decoded, self.is_merged = source.is_decoded, source.is_merged
-
-    def _old_row(self, row: int) -> int:
-        place = row % self._head_size
-        return row - place + place // 2 + place % 2 * (self._head_size // 2)
-
-    def read(self, reader: Reader, span: Span) -> Bytes:
-        is_vector = len(self.shape) == 1
-        start, count = (span.column, span.columns) if is_vector else (span.row, span.rows)
-        result = np.empty((count, self.type.bytes_of(span.size // count)), np.uint8)
-        row, end = start, start + count
-        while row < end:
-            head_end = min(end, row - row % self._head_size + self._head_size)
-            # Within a head, every other new row is the next old one.
-            for first in range(row, min(row + 2, head_end)):
-                rows, old = result[first - start : head_end - start : 2], self._old_row(first)
-                part = Span(0, 1, old, len(rows)) if is_vector else Span(old, len(rows), *span[2:])
-                rows[:] = self._source.read(reader, part).reshape(rows.shape)
-            row = head_end
-        return result.reshape(-1)
-
-    def index_of(self, span: Span, position: int) -> list[int]:
-        row, *rest = super().index_of(span, position)
-        return [self._old_row(row), *rest]

@@ -1,10 +1,11 @@
 """What Llama and the decoders like it share: RMS norms, rotary attention and a gated MLP."""
 
 from gg.checkpoint._common.messages import FormatError
-from gg.checkpoint._models.families.schema import Family, Key, Layout, Part
+from gg.checkpoint._models.families.layouts import PLAIN, Layout
+from gg.checkpoint._models.families.schema import Family, Key, Part, Rotary
 from gg.checkpoint._models.settings import Settings, shown, unrunnable
 
-_HEAD_KEYS = ("attention.key_length", "attention.value_length", "rope.dimension_count")
+HEAD_KEYS = ("attention.key_length", "attention.value_length")
 KEYS = {
     "num_hidden_layers": Key(Settings.count, ("block_count",), most=512),  # llama.cpp's limit
     "max_position_embeddings": Key(Settings.count, ("context_length",)),
@@ -16,7 +17,7 @@ KEYS = {
         Settings.count, ("attention.head_count_kv",), lambda c: c["num_attention_heads"]
     ),
     "head_dim": Key(
-        Settings.count, _HEAD_KEYS, lambda c: c["hidden_size"] // c["num_attention_heads"], 2**16
+        Settings.count, HEAD_KEYS, lambda c: c["hidden_size"] // c["num_attention_heads"], 2**16
     ),
     "rms_norm_eps": Key(Settings.number, ("attention.layer_norm_rms_epsilon",)),
     "is_causal": Key(Settings.flag, ("attention.causal",), True),
@@ -24,44 +25,55 @@ KEYS = {
 
 HIDDEN, INNER, HEAD = ("hidden_size",), ("intermediate_size",), ("head_dim",)
 QUERIES, VALUES = ("num_attention_heads", *HEAD), ("num_key_value_heads", *HEAD)
-_TABLE = (("vocab_size",), HIDDEN)
+TABLE = (("vocab_size",), HIDDEN)
 
 
-def layer(rotated: Layout) -> tuple[Part, ...]:
+def norm(module: str, gguf: str, layout: Layout = PLAIN, size: tuple[str, ...] = HIDDEN) -> Part:
+    return Part(f"{module}.weight", f"{gguf}.weight", (size,), layout)
+
+
+def attention(rotated: Layout = PLAIN) -> tuple[Part, ...]:
     return (
-        Part("input_layernorm.weight", "attn_norm.weight", (HIDDEN,)),
         Part("self_attn.q_proj.weight", "attn_q.weight", (QUERIES, HIDDEN), rotated),
         Part("self_attn.k_proj.weight", "attn_k.weight", (VALUES, HIDDEN), rotated),
         Part("self_attn.v_proj.weight", "attn_v.weight", (VALUES, HIDDEN)),
         Part("self_attn.o_proj.weight", "attn_output.weight", (HIDDEN, QUERIES)),
-        Part("post_attention_layernorm.weight", "ffn_norm.weight", (HIDDEN,)),
-        Part("mlp.gate_proj.weight", "ffn_gate.weight", (INNER, HIDDEN)),
-        Part("mlp.up_proj.weight", "ffn_up.weight", (INNER, HIDDEN)),
-        Part("mlp.down_proj.weight", "ffn_down.weight", (HIDDEN, INNER)),
     )
 
 
-def biases(parts: tuple[Part, ...], *modules: str, switch: str | None = None) -> tuple[Part, ...]:
-    """Those of the matrices among `parts` whose names start with one of `modules`."""
-    return tuple(
-        Part(_bias_of(part.name), _bias_of(part.gguf), part.shape[:1], part.layout, switch)
-        for part in parts
-        if part.name.startswith(modules)
+def head_norms(layout: Layout = PLAIN) -> tuple[Part, ...]:
+    return tuple(norm(f"self_attn.{x}_norm", f"attn_{x}_norm", layout, HEAD) for x in "qk")
+
+
+def mlp(module: str = "mlp", suffix: str = "", inner: tuple[str, ...] = INNER) -> tuple[Part, ...]:
+    return (
+        Part(f"{module}.gate_proj.weight", f"ffn_gate{suffix}.weight", (inner, HIDDEN)),
+        Part(f"{module}.up_proj.weight", f"ffn_up{suffix}.weight", (inner, HIDDEN)),
+        Part(f"{module}.down_proj.weight", f"ffn_down{suffix}.weight", (HIDDEN, inner)),
     )
 
 
-def _bias_of(weight: str) -> str:
-    return weight.removesuffix("weight") + "bias"
+ATTENTION_NORM = norm("input_layernorm", "attn_norm")
+MLP_NORM = norm("post_attention_layernorm", "ffn_norm")
 
 
 def check_heads(config: Settings) -> None:
-    heads, shared = config.count("num_attention_heads"), config.count("num_key_value_heads")
-    if heads % shared:
-        raise FormatError(
-            f"num_attention_heads is {heads}, no multiple of num_key_value_heads, {shared}"
-        )
+    check_multiple(config, "num_attention_heads", "num_key_value_heads")
     if config.count("head_dim") % 2:
         raise FormatError(f"head_dim is {config.count('head_dim')}, but rope turns pairs of values")
+
+
+def check_multiple(config: Settings, whole: str, part: str) -> None:
+    if config.count(whole) % config.count(part):
+        raise FormatError(
+            f"{whole} is {config.count(whole)}, no multiple of {part}, {config.count(part)}"
+        )
+
+
+def check_head_size(config: Settings) -> None:
+    head = config.count("head_dim")
+    if head * config.count("num_attention_heads") != config.count("hidden_size"):
+        raise unrunnable(f"head_dim is {head} and not hidden_size / num_attention_heads")
 
 
 def check_layer_types(config: Settings) -> None:
@@ -71,9 +83,9 @@ def check_layer_types(config: Settings) -> None:
 
 
 def check_no_window(config: Settings, *keys: str, where: str = "") -> None:
-    """Without layer_types, these settings limit how far back transformers looks."""
+    """These settings limit how far back transformers looks."""
     context = config.count("max_position_embeddings")
-    for key in () if config.items("layer_types") else keys:
+    for key in keys:
         if config.count(key, context) < context:
             way_out = (
                 f"To convert it for texts of that length, set max_position_embeddings to {key}"
@@ -81,21 +93,29 @@ def check_no_window(config: Settings, *keys: str, where: str = "") -> None:
             raise unrunnable(f"{key} is {config.count(key)}{where}", way_out)
 
 
+def check_cache(config: Settings) -> None:
+    """Layers may have no window, but without layer_types the cache forgets all outside one."""
+    if not config.items("layer_types"):
+        check_no_window(config, "sliding_window", "attention_chunk_size")
+
+
 # No family itself: each of them replaces the three names, and whatever else differs.
 DECODER = Family(
     model_type="",
     architecture="",
     class_prefix="",
+    heads={"ForCausalLM": "generates", "Model": "embeds"},
     keys=KEYS,
     fixed={"hidden_act": ("silu", "swish")},
     inert={"layer_types", "sliding_window", "attention_chunk_size"},
     checks=(check_heads, check_layer_types),
     defaults={"rms_norm_eps": 1e-6},
     trunk="model.",
-    embedding=Part("model.embed_tokens.weight", "token_embd.weight", _TABLE),
+    embedding=Part("model.embed_tokens.weight", "token_embd.weight", TABLE),
     layer_names=("model.layers.{}.", "blk.{}."),
-    layer=layer(Layout()),
-    after_layers=(Part("model.norm.weight", "output_norm.weight", (HIDDEN,)),),
-    output=Part("lm_head.weight", "output.weight", _TABLE),
-    rope_types=("default", "linear", "yarn"),
+    layer=(ATTENTION_NORM, *attention(), MLP_NORM, *mlp()),
+    others=(norm("model.norm", "output_norm"),),
+    output=Part("lm_head.weight", "output.weight", TABLE),
+    rotary=Rotary(("default", "linear", "yarn")),
+    unused={r"rotary_emb\.inv_freq$": "llama.cpp computes them"},
 )
