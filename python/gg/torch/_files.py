@@ -4,29 +4,38 @@ import errno
 import functools
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import transformers
 
-from gg.checkpoint._common.messages import StrPath, bad_file, quoted
+from gg import cpu
+from gg._quantized import Quantized
+from gg.checkpoint._common.messages import StrPath, bad_file, blame, quoted
 from gg.checkpoint._formats.header import TensorEntry
 from gg.checkpoint._models.folder import ModelFolder
 from gg.checkpoint._models.loading import describe
 from gg.checkpoint._models.model import refuse_rotated_weights
+from gg.checkpoint._models.origins import Origin
 from gg.checkpoint._read.files import TensorFile, TensorReader
 from gg.checkpoint._read.mapping import Checkpoint, as_tensor, load_weights
 from gg.checkpoint._read.shards import Weights
+from gg.checkpoint._sources.rearranged import transposed
+from gg.checkpoint._sources.repacked import is_repacked, repacked_tensors
+from gg.checkpoint._sources.source import Reader, Source, stored_tensors
 from gg.torch._formats import Values
+
+_PIECE_VALUES = 2**20
 
 
 class Stored(NamedTuple):
     shape: tuple[int, ...]
     is_float: bool
-    read: Callable[..., Values]
-    """It takes the rows to pick, if not all of them in order."""
+    read: Callable[[], Values]
+    transposed: bool = False
+    """Whether the model has its last two axes the other way round."""
 
 
 class ModelFiles(NamedTuple):
@@ -34,9 +43,11 @@ class ModelFiles(NamedTuple):
     generation: Any
     """None to derive it from `config`."""
     tensors: dict[str, Stored]
-    zeros: list[str]
-    """Tensors that the model has, and that the file leaves out because they are zero."""
     usual_format: str | None
+    in_blocks: tuple[str, ...] = ()
+    """The tensors that are quantised already, and so not rounded to `usual_format`."""
+    options: Mapping[str, Any] = {}
+    """For the model's constructor."""
 
 
 def open_model(path: StrPath) -> ModelFiles:
@@ -59,13 +70,12 @@ def _on_this_machine(path: StrPath) -> Path:
     return Path(snapshot_download(str(path), allow_patterns=["*.json", "model*.safetensors"]))
 
 
-def _read(file: TensorFile, entry: TensorEntry, rows: Any = None) -> Values:
+def _read(file: TensorFile, entry: TensorEntry) -> Values:
     """Into memory that goes back to the system with the result, as that of malloc might not."""
     data = memoryview(mmap.mmap(-1, max(entry.nbytes, 1)))[: entry.nbytes]
     with TensorReader(file) as reader:
         reader.fill(data, entry.offset)
-    values = as_tensor(data, entry.type, entry.shape, file.header.byte_order)
-    return values if rows is None else values[rows]
+    return as_tensor(data, entry.type, entry.shape, file.header.byte_order)
 
 
 def _stored_tensors(weights: Weights, checkpoint: Checkpoint) -> dict[str, Stored]:
@@ -83,20 +93,66 @@ def _stored_tensors(weights: Weights, checkpoint: Checkpoint) -> dict[str, Store
 
 def _from_gguf(weights: Weights) -> ModelFiles:
     with Checkpoint(weights) as checkpoint:
-        model, stored = describe(checkpoint, weights.path), _stored_tensors(weights, checkpoint)
-    tensors = {
-        name: stored[source]._replace(read=functools.partial(stored[source].read, rows))
-        for name, (source, rows) in model.tensors.items()
-    }
+        return model_files(checkpoint.metadata, _stored_tensors(weights, checkpoint), weights.path)
+
+
+def model_files(
+    metadata: Mapping[str, Any], stored: Mapping[str, Stored], path: StrPath
+) -> ModelFiles:
+    """A GGUF's metadata and tensors in transformers' terms."""
+
+    def fetch(name: str) -> Values:
+        return stored[name].read()
+
+    def restored(origin: Origin) -> Stored:
+        is_matrix = origin.transposed or origin.shape == origin.own_shape
+        if is_matrix:
+            return Stored(origin.shape, True, lambda: origin.read(fetch), origin.transposed)
+        return Stored(
+            origin.own_shape,
+            True,
+            lambda: cpu.cast(origin.read(fetch), "float32").reshape(origin.own_shape),
+        )
+
+    model = describe(metadata, stored, fetch, path)
+    tensors = {name: restored(origin) for name, origin in model.tensors.items()}
+    for name, shape in model.zeros.items():
+        tensors[name] = Stored(shape, True, functools.partial(np.zeros, shape, np.float32))
     config = transformers.AutoConfig.for_model(**model.config)
-    generation = transformers.GenerationConfig(**model.generation)
-    return ModelFiles(config, generation, tensors, model.zeros, None)
+    generation = (
+        transformers.GenerationConfig(**model.generation) if model.task == "generates" else None
+    )
+    options = {"add_pooling_layer": False} if model.task == "embeds" else {}
+    return ModelFiles(config, generation, tensors, None, options=options)
+
+
+def _read_repacked(source: Source) -> Values:
+    *leading, length = source.shape
+    blocks = np.empty((*leading, source.type.bytes_of(length)), np.uint8)
+    with Reader() as reader:
+        for span in source.spans(_PIECE_VALUES):
+            data, start = source.read(reader, span), source.type.bytes_of(source.start_of(span))
+            blocks.reshape(-1)[start : start + data.size] = data
+    return Quantized(blocks, source.type.name)
+
+
+def _repack(weights: Weights, tensors: dict[str, Stored]) -> tuple[str, ...]:
+    """Replaces gpt-oss's codes and scales by blocks, and returns their names."""
+    with blame(weights.path):
+        sources = repacked_tensors(stored_tensors(weights))
+    for name in tensors.keys() - sources.keys():
+        del tensors[name]
+    names = tuple(name for name in sources if name not in tensors)
+    for name in names:
+        source = transposed(sources[name])
+        tensors[name] = Stored(source.shape, True, functools.partial(_read_repacked, source), True)
+    return names
 
 
 def _from_folder(path: Path, weights: Weights) -> ModelFiles:
     folder = ModelFolder(path, [])
     refuse_rotated_weights(folder)
-    if folder.config.get("quantization_config"):
+    if folder.config.get("quantization_config") and not is_repacked(folder.config):
         raise bad_file(
             folder.config_path,
             "the model is quantised by another library. Decode it first: gg convert --dequantize",
@@ -118,4 +174,8 @@ def _from_folder(path: Path, weights: Weights) -> ModelFiles:
         settings = dict(folder.settings(generation_path).values)
         generation = transformers.GenerationConfig.from_dict(settings)
     with Checkpoint(weights) as checkpoint:
-        return ModelFiles(config, generation, _stored_tensors(weights, checkpoint), [], "Q8_0")
+        tensors = _stored_tensors(weights, checkpoint)
+    if not is_repacked(folder.config):
+        return ModelFiles(config, generation, tensors, "Q8_0")
+    del config.quantization_config
+    return ModelFiles(config, generation, tensors, "Q8_0", _repack(weights, tensors))

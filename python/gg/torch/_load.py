@@ -33,23 +33,29 @@ def load(
 
     `path` is a GGUF file, a Hugging Face folder, or a name on the hub. The float weights are never
     all held, and a model's own code is never run. `format` and `keep` are those of `accelerate`.
-    None leaves a GGUF's blocks as they are, and makes a folder's weights Q8_0.
+    None leaves a GGUF's blocks as they are, and makes a folder's float weights Q8_0.
     """
     with needs_torch("gg.torch.load"):
         from gg.torch._files import open_model
 
     format = None if format is None else parse_format("load", format)
-    files = open_model(path)
-    format = format or files.usual_format
-    with torch.inference_mode(False), _no_bar_from_transformers():
-        model = _with_weights_on_disk(files, path)
+    return load_files(open_model(path), path, format, keep)
+
+
+def load_files(
+    files: "ModelFiles", path: str | os.PathLike[str], format: str | None, keep: str | Iterable[str]
+) -> Any:
+    with torch.inference_mode(False):
+        model = with_weights_on_disk(files, path)
+        in_blocks = {id(model.get_parameter(name)) for name in files.in_blocks}
         kept = kept_modules("load", model, keep)
         # The largest first, while there is room for it twice.
         weights = sorted(weights_of(model), key=lambda weight: -weight.tensor.numel())
         sizes = [weight.tensor.numel() for weight in weights]
         with progress_bar(sum(sizes), counts_bytes=False) as advance:
             for weight, size in zip(weights, sizes, strict=True):
-                _read(weight, format, kept)
+                usual = None if id(weight.tensor) in in_blocks else files.usual_format
+                _read(weight, format or usual, kept)
                 advance(size)
         adopt_blocks(model, kept)
     return model
@@ -70,8 +76,9 @@ def _as_tensor(stored: "Stored") -> Tensor:
     if not stored.is_float:
         return torch.from_numpy(np.array(stored.read()))
     if len(stored.shape) == 2 and all(stored.shape):
-        return weight_on(Matrix(stored.shape, stored.read), torch.float32)
-    return torch.from_numpy(np.asarray(cpu.cast(stored.read(), "float32")))
+        return weight_on(Matrix(stored.shape, stored.read), torch.float32, stored.transposed)
+    values = torch.from_numpy(np.asarray(cpu.cast(stored.read(), "float32")))
+    return values.mT.contiguous() if stored.transposed else values
 
 
 @contextmanager
@@ -86,12 +93,11 @@ def _no_bar_from_transformers() -> Iterator[None]:
         set_tqdm_hook(before)
 
 
-def _with_weights_on_disk(files: "ModelFiles", path: str | os.PathLike[str]) -> Any:
+@_no_bar_from_transformers()
+def with_weights_on_disk(files: "ModelFiles", path: str | os.PathLike[str]) -> Any:
     from gg.checkpoint._common.messages import bad_file, some_of
 
     tensors = {name: _as_tensor(stored) for name, stored in files.tensors.items()}
-    for name in files.zeros:
-        tensors[name] = torch.zeros(files.tensors[name.removesuffix("bias") + "weight"].shape[0])
     model, report = _model_class(files.config).from_pretrained(
         None,
         config=files.config,
@@ -103,6 +109,7 @@ def _with_weights_on_disk(files: "ModelFiles", path: str | os.PathLike[str]) -> 
         attn_implementation=None,
         experts_implementation=None,
         use_kernels=False,
+        **files.options,
     )
     if missing := sorted(report["missing_keys"]):
         raise bad_file(path, f"{type(model).__name__} needs {some_of(missing)}, which it lacks")

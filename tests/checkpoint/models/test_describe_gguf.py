@@ -31,18 +31,16 @@ def edited(tmp_path):
 
 
 def described(path):
-    return describe(gg.checkpoint.open(path), path)
+    file = gg.checkpoint.open(path)
+    return describe(file.metadata, file, file.__getitem__, path)
 
 
 def test_every_tensor_comes_back_under_its_name(edited):
     path = edited(attention_bias=True)
     model, file = described(path), {t.name: t.data for t in gguf.GGUFReader(path).tensors}
-    back = {
-        name: file[at.name] if at.rows is None else file[at.name][at.rows]
-        for name, at in model.tensors.items()
-    }
+    back = {name: origin.read(file.__getitem__) for name, origin in model.tensors.items()}
     np.testing.assert_equal(back, edited.source)
-    assert model.zeros == [f"model.layers.{n}.self_attn.o_proj.bias" for n in range(2)]
+    assert model.zeros == {f"model.layers.{n}.self_attn.o_proj.bias": (32,) for n in range(2)}
     assert (model.config["attention_bias"], model.config["mlp_bias"]) == (True, False)
     assert (model.config["rms_norm_eps"], model.pooling) == (1e-5, None)
 
@@ -81,7 +79,8 @@ def test_llama_3s_divisors_come_back_as_its_settings(edited):
         ({"llama.block_count": None}, {}, "block_count is missing"),
         ({"llama.block_count": 2**30}, {}, "the limit is 512"),
         ({"llama.block_count": 1}, {}, "no place for 'blk.1."),
-        ({"llama.expert_count": 8}, {}, "expert_count is 8"),
+        ({"llama.expert_used_count": 2}, {}, "expert_used_count is 2"),
+        ({"llama.expert_count": 8}, {}, "expert_used_count is missing"),
         ({"llama.pooling_type": 4}, {}, "pooling_type is 4"),
         ({"llama.attention.scale": 0.5}, {}, "'attention.scale'"),
         ({"llama.rope.scaling.attn_factor": 2.0}, {}, "attn_factor is 2"),
@@ -89,7 +88,8 @@ def test_llama_3s_divisors_come_back_as_its_settings(edited):
         ({"llama.rope.dimension_count": 4}, {}, "rope.dimension_count is 4"),
         ({"prism.hadamard.version": 1}, {}, "'prism.hadamard.version'"),
         ({"llama.feed_forward_length": 8}, {}, "has the shape [64, 32]"),
-        ({}, {"blk.0.ffn_up.scale": normal(1)}, "no place for 'blk.0.ffn_up.scale'"),
+        ({}, {"blk.0.ffn_up.scale": normal(2)}, "has the shape [2]; expected [1]"),
+        ({}, {"blk.0.ffn_norm.scale": normal(1)}, "no place for 'blk.0.ffn_norm.scale'"),
         ({}, {"blk.1.attn_norm.weight": None}, "needs the tensor 'blk.1.attn_norm.weight'"),
         ({}, {"token_embd.weight": None}, "needs the tensor 'token_embd.weight'"),
         ({}, {DIVISORS: np.zeros(4, np.float32)}, "must hold 4 positive numbers"),

@@ -10,8 +10,7 @@ import pytest
 from llama_probe import VARIED_TEXT
 from model_makers import save_json
 
-import gg.checkpoint
-from gg.checkpoint._models.loading import describe
+import gg
 
 START, STOP, TURN, PAD, TOOL = "<|begin|>", "<|stop|>", "<|turn|>", "<|pad|>", "<tool>"
 FIRST_ADDED = 330
@@ -109,20 +108,23 @@ def logits(model, ids):
 
 
 def load_gguf(path):
-    """A float32 file as a transformers model, by gg's description of it alone."""
-    torch, transformers = libraries()
-    with gg.checkpoint.open(path) as file:
-        stored = describe(file, path)
-        state = {
-            name: torch.tensor(
-                np.array(file[at.name] if at.rows is None else file[at.name][at.rows])
-            )
-            for name, at in stored.tensors.items()
-        }
-    config = transformers.AutoConfig.for_model(**stored.config)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    state |= {name: torch.zeros_like(model.get_parameter(name)) for name in stored.zeros}
+    """A file as a plain transformers model, by gg's description of it alone."""
+    from gg.torch._files import open_model
+
+    (torch, transformers), files = libraries(), open_model(path)
+    state = {}
+    for name, stored in files.tensors.items():
+        values = torch.from_numpy(gg.cpu.cast(stored.read(), "float32"))
+        state[name] = values.mT if stored.transposed else values
+    with _without_random_weights():
+        model = getattr(transformers, files.config.architectures[0])(files.config, **files.options)
     missing, unexpected = model.load_state_dict(state, strict=False)
-    assert (missing, unexpected) == (["lm_head.weight"] * config.tie_word_embeddings, [])
-    model.generation_config = transformers.GenerationConfig(**stored.generation)
-    return model
+    is_tied = model.can_generate() and files.config.tie_word_embeddings
+    assert (missing, unexpected) == (["lm_head.weight"] * is_tied, [])
+    model.tie_weights()
+    model.generation_config = files.generation
+    return model.eval()
+
+
+def _without_random_weights():
+    return pytest.importorskip("transformers.initialization").no_init_weights()

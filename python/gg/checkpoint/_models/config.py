@@ -133,7 +133,9 @@ def _family(config: Settings) -> tuple[Family, Task]:
             )
     names = [f"architectures names {shown(name)}" for name in named[:1]]
     names += [] if model_type is None else [f"model_type is {shown(model_type)}"]
-    raise unsupported(" and ".join(names) or "it has no model_type and no architectures", _known(model_type))
+    raise unsupported(
+        " and ".join(names) or "it has no model_type and no architectures", _known(model_type)
+    )
 
 
 def _known(model_type: object) -> str:

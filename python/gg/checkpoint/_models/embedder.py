@@ -128,7 +128,9 @@ def _read(
 def _check_transformer(folder: ModelFolder, scores: bool) -> None:
     path = next(filter(None, map(folder.find, _TRANSFORMER_FILES)), None)
     known = _TRANSFORMER_INERT | _OVERRIDES | {"modality_config"}
-    settings = _read(folder, path, {**_TRANSFORMER_FIXED, **(_SCORER_FIXED if scores else {})}, known)
+    settings = _read(
+        folder, path, {**_TRANSFORMER_FIXED, **(_SCORER_FIXED if scores else {})}, known
+    )
     text = _TEXT | ({"method_output_name": "logits"} if scores else {})
     with blame(path or folder.path):
         for key in sorted(_OVERRIDES):

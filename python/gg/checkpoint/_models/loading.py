@@ -14,7 +14,7 @@ from gg.checkpoint._models.families import FAMILIES
 from gg.checkpoint._models.families.schema import Family, Task, Values
 from gg.checkpoint._models.generation import sampling_settings
 from gg.checkpoint._models.mixes import layer_of
-from gg.checkpoint._models.origins import Origin, Piece, Shaped, pieces_of
+from gg.checkpoint._models.origins import Fetch, Origin, Piece, Shaped, pieces_of
 from gg.checkpoint._models.settings import Fixed, Settings, shown
 from gg.checkpoint._models.vocabularies import special
 
@@ -41,10 +41,12 @@ class StoredModel(NamedTuple):
     pooling: str | None  # an embedder's, by its name in sentence-transformers
 
 
-def describe(metadata: Mapping[str, Any], file: Mapping[str, Any], path: StrPath) -> StoredModel:
+def describe(
+    metadata: Mapping[str, Any], file: Mapping[str, Shaped], fetch: Fetch, path: StrPath
+) -> StoredModel:
     """What transformers needs to compute what llama.cpp would, or a ValueError about `path`.
 
-    Of the file's tensors, only those of `rope.tensor_names` need more than a shape.
+    `fetch` gives a tensor's values, and is asked only for the rope's.
     """
     with blame(path):
         metadata = {key: _as_written(value) for key, value in metadata.items()}
@@ -57,7 +59,7 @@ def describe(metadata: Mapping[str, Any], file: Mapping[str, Any], path: StrPath
         family.complete(complete, task)
         config = Settings(complete)
         _refuse_the_rest(family, task, keys, metadata, config)
-        divisors = {n: _floats(file, n) for n in rope.tensor_names(family.rotary) if n in file}
+        divisors = {n: _floats(fetch, n) for n in rope.tensor_names(family.rotary) if n in file}
         if family.rotary:
             values |= rope.to_config(keys, config, family.rotary, divisors)
         for place in family.places(config):
@@ -70,7 +72,9 @@ def describe(metadata: Mapping[str, Any], file: Mapping[str, Any], path: StrPath
     if task == "embeds":  # the bare model
         tensors = {name.removeprefix(family.trunk): origin for name, origin in tensors.items()}
         zeros = {name.removeprefix(family.trunk): shape for name, shape in zeros.items()}
-    pooling = next((n for n, type in POOLING_TYPES.items() if type == keys.get("pooling_type")), None)
+    pooling = next(
+        (n for n, type in POOLING_TYPES.items() if type == keys.get("pooling_type")), None
+    )
     generation = ids | sampling_settings(metadata)
     return StoredModel(family, task, values, generation, tensors, zeros, pooling)
 
@@ -127,7 +131,9 @@ def _settings(family: Family, keys: Settings, file: Mapping[str, Shaped]) -> Val
     return values
 
 
-def _refuse_the_rest(family: Family, task: Task, keys: Settings, metadata: Mapping[str, Any], config: Settings) -> None:
+def _refuse_the_rest(
+    family: Family, task: Task, keys: Settings, metadata: Mapping[str, Any], config: Settings
+) -> None:
     known = {name for each in (*family.keys.values(), *family.rules) for name in each.gguf}
     heads = config.count("num_attention_heads")
     implied: Fixed = {
@@ -135,7 +141,10 @@ def _refuse_the_rest(family: Family, task: Task, keys: Settings, metadata: Mappi
         "pooling_type": (0, RANK) if task == "scores" else (0, *POOLING_TYPES.values()),
         "attention.causal": (True,),
         "attention.head_count_kv": (heads,),
-        **dict.fromkeys(("attention.key_length", "attention.value_length"), (config.count("hidden_size") // heads,)),
+        **dict.fromkeys(
+            ("attention.key_length", "attention.value_length"),
+            (config.count("hidden_size") // heads,),
+        ),
     }
     fixed = {key: allowed for key, allowed in implied.items() if key not in known}
     others = keys.others(known, fixed, rope.GGUF_KEYS, _UNREAD, (_DRAFTING, "tensors"))
@@ -148,7 +157,9 @@ def _refuse_the_rest(family: Family, task: Task, keys: Settings, metadata: Mappi
         )
 
 
-def _tensors(family: Family, config: Settings, file: Mapping[str, Shaped]) -> tuple[dict[str, Origin], dict[str, tuple[int, ...]]]:
+def _tensors(
+    family: Family, config: Settings, file: Mapping[str, Shaped]
+) -> tuple[dict[str, Origin], dict[str, tuple[int, ...]]]:
     places = {place.gguf: place for place in family.places(config)}
     tensors, zeros = dict[str, Origin](), dict[str, tuple[int, ...]]()
     for place in places.values():
@@ -156,7 +167,9 @@ def _tensors(family: Family, config: Settings, file: Mapping[str, Shaped]) -> tu
         if pieces := pieces_of(place, places, file):
             earlier: tuple[Piece, ...] = tensors[place.name].pieces if place.name in tensors else ()
             shapes = (place.whole_shape, place.own_shape)
-            tensors[place.name] = Origin((*earlier, *pieces), *shapes, place.transposed, part.layout.recoding)
+            tensors[place.name] = Origin(
+                (*earlier, *pieces), *shapes, place.transposed, part.layout.recoding
+            )
         elif place.is_bias:
             if part.switch is None or config.flag(part.switch):
                 zeros[place.name] = place.own_shape
@@ -172,12 +185,16 @@ def _names_in(tensors: Mapping[str, Origin]) -> set[str]:
     return {name for piece in pieces for name in (piece.name, piece.scale) if name} | inputs
 
 
-def _refuse_surplus(family: Family, keys: Settings, config: Settings, placed: set[str], file: Mapping[str, Shaped]) -> None:
+def _refuse_surplus(
+    family: Family, keys: Settings, config: Settings, placed: set[str], file: Mapping[str, Shaped]
+) -> None:
     drafting = range(config.count("num_hidden_layers"), keys.count("block_count"))
     surplus = [
         name
         for name in file
-        if name not in placed and layer_of(name) not in drafting and not family.is_unread(name, config)
+        if name not in placed
+        and layer_of(name) not in drafting
+        and not family.is_unread(name, config)
     ]
     if surplus:
         raise FormatError(
@@ -186,8 +203,8 @@ def _refuse_surplus(family: Family, keys: Settings, config: Settings, placed: se
         )
 
 
-def _floats(file: Mapping[str, Any], name: str) -> NDArray[Any]:
-    tensor = file[name]
+def _floats(fetch: Fetch, name: str) -> NDArray[Any]:
+    tensor = fetch(name)
     if not isinstance(tensor, np.ndarray):
         raise FormatError(f"tensor {quoted(name)} is {tensor.format}; expected floats")
     return tensor

@@ -48,8 +48,10 @@ class Model:
                 "the folder has no modules.json to say how to pool, so the model gives a vector "
                 "for each token. For one vector, give llama.cpp's tools --pooling mean or cls"
             )
-        elif self._pooling is None and output and not (
-            output.gguf in arranged or config.settings.flag("tie_word_embeddings")
+        elif (
+            self._pooling is None
+            and output
+            and not (output.gguf in arranged or config.settings.flag("tie_word_embeddings"))
         ):
             folder.warnings.append(
                 "the model has no output matrix and no pooling: it gives a vector for each token, "

@@ -63,10 +63,15 @@ class Origin(NamedTuple):
             self.recoding is not None
             or len({format_of(values) for values in parts}) > 1
             or any(piece.scale for piece in self.pieces)
-            or any(splits_blocks(p.columns, format_of(v)) for p, v in zip(self.pieces, parts, strict=True))
+            or any(
+                splits_blocks(p.columns, format_of(v))
+                for p, v in zip(self.pieces, parts, strict=True)
+            )
         )
         if needs_floats:
-            parts = [_floats(p, values, fetch) for p, values in zip(self.pieces, parts, strict=True)]
+            parts = [
+                _floats(p, values, fetch) for p, values in zip(self.pieces, parts, strict=True)
+            ]
         whole = self._joined(parts)
         if self.recoding is None:
             return whole
@@ -86,7 +91,9 @@ class Origin(NamedTuple):
             if piece.rows is None:
                 whole[..., columns, :] = cells
             else:
-                whole[..., piece.rows if piece.columns is None else piece.rows[:, None], columns, :] = cells
+                whole[
+                    ..., piece.rows if piece.columns is None else piece.rows[:, None], columns, :
+                ] = cells
         return _like(example, whole.reshape(*self.shape[:-1], -1))
 
 
@@ -132,7 +139,9 @@ def pieces_of(place: Place, places: Mapping[str, Place], file: Mapping[str, Shap
     return [piece._replace(scale=_scale_of(piece, places, file)) for piece in pieces]
 
 
-def _in_other_form(place: Place, places: Mapping[str, Place], file: Mapping[str, Shaped]) -> list[Piece]:
+def _in_other_form(
+    place: Place, places: Mapping[str, Place], file: Mapping[str, Shaped]
+) -> list[Piece]:
     layer, own, kind = (*place.gguf.rsplit(".", 2), "")[:3]
     axis = -min(len(place.shape), 2)
 
@@ -152,7 +161,10 @@ def _in_other_form(place: Place, places: Mapping[str, Place], file: Mapping[str,
             place.check_shape(name, with_rows(sum(counts)), place.shape)
             runs = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
             side = "rows" if axis == -2 else "columns"
-            return [Piece(each, with_rows(len(run)), **{side: run}) for each, run in zip(names, runs, strict=True)]  # type: ignore[arg-type]
+            return [
+                Piece(each, with_rows(len(run)), **{side: run})
+                for each, run in zip(names, runs, strict=True)
+            ]  # type: ignore[arg-type]
     return []
 
 

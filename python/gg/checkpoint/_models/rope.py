@@ -94,7 +94,9 @@ def from_config(config: Settings, family: Family) -> Rope:
     turned = head if kind == "proportional" else _turned(rope, rotary, head)
     result.metadata.update({_TURNED: turned, _BASE: theta})
     if "proportional" in rotary.types:  # llama.cpp needs the tensor, whatever the type
-        result.tensors[DIVISORS] = _proportional_divisors(rope if kind != "default" else Settings({}), head)
+        result.tensors[DIVISORS] = _proportional_divisors(
+            rope if kind != "default" else Settings({}), head
+        )
     elif kind == "llama3":
         result.tensors[DIVISORS] = _llama3_divisors(rope, theta, head)
     elif kind == "longrope":
@@ -109,7 +111,9 @@ def from_config(config: Settings, family: Family) -> Rope:
 def _parameters(config: Settings, family: Family, rotary: Rotary) -> tuple[str, Settings]:
     """The key that holds the rope's settings, and these with the rest of the file's added."""
     home = "rope_scaling" if config.get("rope_scaling") else "rope_parameters"
-    own = config.part(home).values if config.get(home) is not None else family.defaults.get(home, {})
+    own = (
+        config.part(home).values if config.get(home) is not None else family.defaults.get(home, {})
+    )
     rope = {key: config.get(key) for key in (_THETA, _SHARE, *_FIXED)}
     rope |= {_ORIGINAL_CONTEXT: config.get("max_position_embeddings"), **own}
     if config.get(_ORIGINAL_CONTEXT) is not None:
@@ -124,9 +128,13 @@ def _parameters(config: Settings, family: Family, rotary: Rotary) -> tuple[str, 
     return home, Settings(rope)
 
 
-def _split_off_local(config: Settings, family: Family, rotary: Rotary, result: Rope) -> tuple[str, Settings]:
+def _split_off_local(
+    config: Settings, family: Family, rotary: Rotary, result: Rope
+) -> tuple[str, Settings]:
     """Writes the rope of the sliding layers, and returns that of the full ones."""
-    both = Settings(config.get("rope_parameters", family.defaults.get("rope_parameters", {})), "rope_parameters")
+    both = Settings(
+        config.get("rope_parameters", family.defaults.get("rope_parameters", {})), "rope_parameters"
+    )
     if flat := both.others((FULL, SLIDING)):
         raise FormatError(f"rope_parameters has {shown(flat[0])}; expected {FULL} and {SLIDING}")
     if "proportional" in rotary.types:  # Gemma 4 has none of the older spellings
@@ -151,7 +159,9 @@ def _turned(rope: Settings, rotary: Rotary, head: int) -> int:
         rope.expect({_SHARE: (1,)})
     turned = int(head * rope.number(_SHARE, rotary.share or 1.0))
     if turned % 2 or not 0 < turned <= head:
-        raise FormatError(f"{_SHARE} turns {turned} of a head's {head} values, but rope turns pairs")
+        raise FormatError(
+            f"{_SHARE} turns {turned} of a head's {head} values, but rope turns pairs"
+        )
     return turned
 
 
@@ -207,7 +217,9 @@ def _llama3_divisors(rope: Settings, theta: float, head_size: int) -> NDArray[np
     return np.asarray(1 / ((1 - blend) / factor + blend))
 
 
-def to_config(keys: Settings, config: Settings, rotary: Rotary, tensors: Mapping[str, NDArray[Any]]) -> Values:
+def to_config(
+    keys: Settings, config: Settings, rotary: Rotary, tensors: Mapping[str, NDArray[Any]]
+) -> Values:
     """transformers' settings, from a GGUF's keys without their architecture's prefix."""
     head = config.count(rotary.head)
     turned = keys.count(_TURNED, head)
@@ -256,7 +268,9 @@ def _scaling(keys: Settings, config: Settings, rotary: Rotary) -> Values:
     return rope
 
 
-def _from_longrope(keys: Settings, config: Settings, rope: Values, divisors: Mapping[str, Divisors], turned: int) -> Values:
+def _from_longrope(
+    keys: Settings, config: Settings, rope: Values, divisors: Mapping[str, Divisors], turned: int
+) -> Values:
     context = keys.size(_CONTEXT) or config.count("max_position_embeddings")
     if rope["rope_type"] == "yarn":
         raise FormatError(f"{_TYPE} is yarn, which transformers' model lacks")

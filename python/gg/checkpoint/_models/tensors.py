@@ -64,8 +64,12 @@ def _written(place: Place, sources: list[Source], names: list[str]) -> Source:
     is_whole = names == [place.name]
     for tensor in sources:
         if not (tensor.type.is_float or (tensor.type == MXFP4 and place.transposed)):
-            raise FormatError(f"tensor {quoted(tensor.name)} is {quoted(tensor.type.name)}, no float")
-        place.check_shape(tensor.name, tensor.shape, place.own_shape if is_whole else place.shape[1:])
+            raise FormatError(
+                f"tensor {quoted(tensor.name)} is {quoted(tensor.type.name)}, no float"
+            )
+        place.check_shape(
+            tensor.name, tensor.shape, place.own_shape if is_whole else place.shape[1:]
+        )
     if not is_whole:
         return Stacked(sources)
     tensor = transposed(sources[0]) if place.transposed else sources[0]

@@ -26,7 +26,9 @@ def parts(
         Part("mlp.gate.weight", "ffn_gate_inp.weight", ((count,), HIDDEN)),
         Part(joined, "ffn_gate_exps.weight", wide, Layout(rows=half(0)), each=gate),
         Part(joined, "ffn_up_exps.weight", wide, Layout(rows=half(1)), each=up),
-        Part("mlp.experts.down_proj", "ffn_down_exps.weight", ((count,), HIDDEN, (size,)), each=down),
+        Part(
+            "mlp.experts.down_proj", "ffn_down_exps.weight", ((count,), HIDDEN, (size,)), each=down
+        ),
     )
 
 

@@ -50,7 +50,11 @@ GEMMA3 = DECODER._replace(
     keys={**without(KEYS, "is_causal"), "sliding_window": windows.KEY},
     fixed={
         **{"hidden_activation": ("gelu_pytorch_tanh", "gelu_new"), "attn_logit_softcapping": ()},
-        **{"attention_bias": (False,), "use_bidirectional_attention": (False,), "is_causal": (True,)},
+        **{
+            "attention_bias": (False,),
+            "use_bidirectional_attention": (False,),
+            "is_causal": (True,),
+        },
     },
     inert=DECODER.inert | {_CAP, _SCALAR, "sliding_window_pattern", "hidden_act"},
     checks=(decoder.check_heads,),

@@ -11,12 +11,20 @@ from gg.checkpoint._models.families.layouts import PLAIN
 from gg.checkpoint._models.families.schema import Key, Part, Rotary, Rule, Values, Wrapper, only
 from gg.checkpoint._models.settings import Settings, unrunnable
 
-_MOE, _EXTRA, _EXTRA_VOCABULARY = "enable_moe_block", "hidden_size_per_layer_input", "vocab_size_per_layer_input"
+_MOE, _EXTRA, _EXTRA_VOCABULARY = (
+    "enable_moe_block",
+    "hidden_size_per_layer_input",
+    "vocab_size_per_layer_input",
+)
 _EXPERT_KEYS = {
     **{"num_experts": "expert_count", "top_k_experts": "expert_used_count"},
     "moe_intermediate_size": "expert_feed_forward_length",
 }
-_EXPERTS, _EXPERT, _ALL_EXTRAS = ("num_experts",), "moe_intermediate_size", ("num_hidden_layers", _EXTRA)
+_EXPERTS, _EXPERT, _ALL_EXTRAS = (
+    ("num_experts",),
+    "moe_intermediate_size",
+    ("num_hidden_layers", _EXTRA),
+)
 (_Q, _K, _V, _O), (_Q_NORM, _K_NORM) = decoder.attention(), decoder.head_norms()
 
 _LAYER = (
@@ -43,8 +51,16 @@ _LAYER = (
 )
 _EXTRAS = only(
     _EXTRA,
-    Part("model.embed_tokens_per_layer.weight", "per_layer_token_embd.weight", (("vocab_size",), _ALL_EXTRAS)),
-    Part("model.per_layer_model_projection.weight", "per_layer_model_proj.weight", (_ALL_EXTRAS, HIDDEN)),
+    Part(
+        "model.embed_tokens_per_layer.weight",
+        "per_layer_token_embd.weight",
+        (("vocab_size",), _ALL_EXTRAS),
+    ),
+    Part(
+        "model.per_layer_model_projection.weight",
+        "per_layer_model_proj.weight",
+        (_ALL_EXTRAS, HIDDEN),
+    ),
     norm("model.per_layer_projection_norm", "per_layer_proj_norm", size=(_EXTRA,)),
 )
 
@@ -72,19 +88,28 @@ GEMMA4 = GEMMA3._replace(
     keys={
         **GEMMA3.keys,
         **dict.fromkeys(("intermediate_size", "num_key_value_heads"), Key(Settings.count, ())),
-        "head_dim": Key(Settings.count, tuple(f"{key}_swa" for key in (*HEAD_KEYS, "rope.dimension_count")), most=2**16),
+        "head_dim": Key(
+            Settings.count,
+            tuple(f"{key}_swa" for key in (*HEAD_KEYS, "rope.dimension_count")),
+            most=2**16,
+        ),
         "num_kv_shared_layers": Key(Settings.size, ("attention.shared_kv_layers",), 0),
         _EXTRA: Key(Settings.size, ("embedding_length_per_layer_input",), 0),
     },
     fixed={**GEMMA3.fixed, "use_bidirectional_attention": ("vision",)},
-    inert=GEMMA3.inert | {_MOE, _EXTRA_VOCABULARY, *_EXPERT_KEYS, "expert_intermediate_size", *gemma4_layers.SETTINGS},
+    inert=GEMMA3.inert
+    | {_MOE, _EXTRA_VOCABULARY, *_EXPERT_KEYS, "expert_intermediate_size", *gemma4_layers.SETTINGS},
     defaults={
         **GEMMA3.defaults,
         **{"vocab_size": 262144, "num_hidden_layers": 30, "sliding_window": 512},
         **{_EXTRA: 256, _EXTRA_VOCABULARY: 262144},
         "rope_parameters": {
             windows.SLIDING: {"rope_theta": 1e4},
-            windows.FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
+            windows.FULL: {
+                "rope_type": "proportional",
+                "partial_rotary_factor": 0.25,
+                "rope_theta": 1e6,
+            },
         },
     },
     layer=_LAYER,
@@ -93,7 +118,10 @@ GEMMA4 = GEMMA3._replace(
     rules=(gemma4_layers.RULE, gemma3.SOFTCAP, Rule(_write, _read, tuple(_EXPERT_KEYS.values()))),
     derive=gemma4_layers.derive,
     of_layer=gemma4_layers.of_layer,
-    unused={**GEMMA3.unused, r"self_attn\.(k_norm|[kv]_proj)\.weight": "their layers use other keys or values"},
+    unused={
+        **GEMMA3.unused,
+        r"self_attn\.(k_norm|[kv]_proj)\.weight": "their layers use other keys or values",
+    },
     is_unread=gemma4_layers.is_unread,
     wrapper=Wrapper("gemma4", "Gemma4", is_tied=True),
     tokenizer_class=None,
@@ -104,7 +132,12 @@ GEMMA4_UNIFIED = GEMMA4._replace(
     model_type="gemma4_unified_text",
     class_prefix="Gemma4Unified",
     fixed={**GEMMA4.fixed, _MOE: (False,), _EXTRA: (0,)},
-    defaults={**GEMMA4.defaults, _EXTRA: 0, "sliding_window": 1024, "max_position_embeddings": 262144},
+    defaults={
+        **GEMMA4.defaults,
+        _EXTRA: 0,
+        "sliding_window": 1024,
+        "max_position_embeddings": 262144,
+    },
     wrapper=Wrapper("gemma4_unified", "Gemma4Unified", is_tied=True),
     claims=lambda keys: False,
 )

@@ -11,7 +11,11 @@ from gg.checkpoint._models.settings import Settings, shown, unrunnable
 
 HAS_KEYS, HAS_VALUES = "a layer's own keys", "a layer's own values, without attention_k_eq_v"
 _HEADS, _WIDE, _SAME = "num_key_value_heads", "use_double_wide_mlp", "attention_k_eq_v"
-_FULL_SIZE, _FULL_HEADS, _SHARED = "global_head_dim", "num_global_key_value_heads", "num_kv_shared_layers"
+_FULL_SIZE, _FULL_HEADS, _SHARED = (
+    "global_head_dim",
+    "num_global_key_value_heads",
+    "num_kv_shared_layers",
+)
 _INNER_KEY, _HEADS_KEY = "feed_forward_length", "attention.head_count_kv"
 SETTINGS = {_WIDE, _SAME, _FULL_SIZE, _FULL_HEADS, "per_layer_config"}
 
@@ -36,7 +40,9 @@ def _listed_for_full_layers(config: Settings, types: list[str], usual: Values) -
         if not (key.isascii() and key.isdigit() and len(key) < 9 and int(key) < len(types)):
             raise FormatError(f"per_layer_config has {quoted(key)}, which is no layer's number")
         given = listed.part(key).values
-        changes[int(key)] = {name: value for name, value in given.items() if value != config.get(name)}
+        changes[int(key)] = {
+            name: value for name, value in given.items() if value != config.get(name)
+        }
     for kind, change in zip(types, changes, strict=True):
         if change != (changes[-1] if kind == FULL else {}) or change.keys() - usual.keys():
             raise unrunnable(f"per_layer_config gives a layer {shown(change)}")

@@ -1,6 +1,13 @@
 """GPT-2, whose matrices transformers keeps transposed."""
 
-from gg.checkpoint._models.families.decoder import DECODER, KEYS, check_cache, check_layer_types, check_multiple, norm
+from gg.checkpoint._models.families.decoder import (
+    DECODER,
+    KEYS,
+    check_cache,
+    check_layer_types,
+    check_multiple,
+    norm,
+)
 from gg.checkpoint._models.families.layouts import TRANSPOSED
 from gg.checkpoint._models.families.schema import Family, Key, Part, biases
 from gg.checkpoint._models.settings import Settings

@@ -16,7 +16,10 @@ MIXTRAL = MISTRAL._replace(
         **{"rms_norm_eps": 1e-5, "sliding_window": None},
         **{"num_local_experts": 8, "num_experts_per_tok": 2},
     },
-    layer=(*ATTENTION, *experts.parts("num_local_experts", "intermediate_size", ("w1", "w3", "w2"))),
+    layer=(
+        *ATTENTION,
+        *experts.parts("num_local_experts", "intermediate_size", ("w1", "w3", "w2")),
+    ),
     rotary=Rotary(("default", "linear", "yarn", "llama3"), theta=1e6),
     aliases={"num_experts": "num_local_experts"},
     renames=((r"\.block_sparse_moe\.", ".mlp."),),

@@ -19,7 +19,10 @@ PHI3 = DECODER._replace(
     architecture="phi3",
     class_prefix="Phi3",
     # transformers reads none of these, but the models' own code did.
-    fixed={**DECODER.fixed, **dict.fromkeys(("attention_bias", "mlp_bias", "lm_head_bias"), (False,))},
+    fixed={
+        **DECODER.fixed,
+        **dict.fromkeys(("attention_bias", "mlp_bias", "lm_head_bias"), (False,)),
+    },
     inert=DECODER.inert | {"resid_pdrop", "embd_pdrop", "full_attn_mod", "interpolate_factor"},
     checks=(*DECODER.checks, check_head_size, windows.check_ignored),
     defaults={

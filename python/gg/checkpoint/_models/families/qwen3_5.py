@@ -7,11 +7,24 @@ from gg.checkpoint._formats.gguf_values import is_integer
 from gg.checkpoint._models.families import decoder, windows, wrappers
 from gg.checkpoint._models.families.decoder import DECODER, HIDDEN, KEYS, QUERIES, norm
 from gg.checkpoint._models.families.layouts import PLUS_ONE, Layout, Order, Recoding
-from gg.checkpoint._models.families.schema import Key, Part, Rotary, Rule, Values, Wrapper, only, without
+from gg.checkpoint._models.families.schema import (
+    Key,
+    Part,
+    Rotary,
+    Rule,
+    Values,
+    Wrapper,
+    only,
+    without,
+)
 from gg.checkpoint._models.settings import Settings, unrunnable
 from gg.checkpoint._sources.rearranged import Picks
 
-_LINEAR, _INTERVAL, _LAYERS = "linear_attention", "full_attention_interval", "attention.recurrent_layers"
+_LINEAR, _INTERVAL, _LAYERS = (
+    "linear_attention",
+    "full_attention_interval",
+    "attention.recurrent_layers",
+)
 _SECTIONS, _USUAL_SECTIONS = "rope.dimension_sections", [11, 11, 10]
 _KEY_HEADS, _HEADS = "linear_num_key_heads", "linear_num_value_heads"
 _KEY_HEAD, _HEAD = "linear_key_head_dim", "linear_value_head_dim"
@@ -50,7 +63,12 @@ ATTENTION = (
         Part("linear_attn.in_proj_z.weight", "attn_gate.weight", (_VALUES, HIDDEN), _ROWS),
         Part("linear_attn.in_proj_b.weight", "ssm_beta.weight", (_EACH, HIDDEN), _ROWS),
         Part("linear_attn.in_proj_a.weight", "ssm_alpha.weight", (_EACH, HIDDEN), _ROWS),
-        Part("linear_attn.conv1d.weight", "ssm_conv1d.weight", (_MIXED, _TAPS), _ROWS._replace(is_filter=True)),
+        Part(
+            "linear_attn.conv1d.weight",
+            "ssm_conv1d.weight",
+            (_MIXED, _TAPS),
+            _ROWS._replace(is_filter=True),
+        ),
         Part("linear_attn.dt_bias", "ssm_dt.bias", (_EACH,), _COLUMNS),
         Part("linear_attn.A_log", "ssm_a", (_EACH,), _COLUMNS._replace(recoding=_DECAY)),
         norm("linear_attn.norm", "ssm_norm", size=(_HEAD,)),
@@ -87,7 +105,11 @@ def _sections(config: Settings) -> list[int]:
     sections = rope.items("mrope_section")
     if len(sections) != 3 or not all(is_integer(n) and 0 < n < 2**16 for n in sections):
         return _USUAL_SECTIONS
-    return sections if sections[0] >= sections[1] >= sections[2] >= sections[0] - 1 else _USUAL_SECTIONS
+    return (
+        sections
+        if sections[0] >= sections[1] >= sections[2] >= sections[0] - 1
+        else _USUAL_SECTIONS
+    )
 
 
 def _read(keys: Settings, config: Settings) -> Values:

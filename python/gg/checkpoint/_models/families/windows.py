@@ -22,7 +22,9 @@ def layer_types(config: Settings, kind: str, period: int) -> list[str]:
         return every(period, kind, config)
     types, layers = config.items("layer_types"), config.count("num_hidden_layers")
     if len(types) != layers:
-        raise FormatError(f"layer_types has {len(types)} entries, but num_hidden_layers is {layers}")
+        raise FormatError(
+            f"layer_types has {len(types)} entries, but num_hidden_layers is {layers}"
+        )
     for each in types:
         if each not in (kind, FULL):
             raise unrunnable(f"layer_types holds {shown(each)}")
@@ -77,4 +79,6 @@ def _write_ignored(config: Settings) -> Values:
 
 
 # For a window on all layers that llama.cpp lacks. Up to its length, that makes no difference.
-IGNORED = Rule(_write_ignored, lambda keys, _: {"sliding_window": keys.size(WINDOW, 0) or None}, (WINDOW,))
+IGNORED = Rule(
+    _write_ignored, lambda keys, _: {"sliding_window": keys.size(WINDOW, 0) or None}, (WINDOW,)
+)

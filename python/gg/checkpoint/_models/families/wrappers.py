@@ -2,7 +2,11 @@
 
 from gg.checkpoint._models.families.schema import Task
 
-HEADS: dict[str, Task] = {"ForConditionalGeneration": "generates", "ForCausalLM": "generates", "Model": "embeds"}
+HEADS: dict[str, Task] = {
+    "ForConditionalGeneration": "generates",
+    "ForCausalLM": "generates",
+    "Model": "embeds",
+}
 _MARKS = ("image", "video", "audio", "boi", "eoi", "boa", "eoa", "vision_start", "vision_end")
 SETTINGS = {
     *("text_config", "vision_config", "audio_config", "mm_tokens_per_image", "spatial_merge_size"),
