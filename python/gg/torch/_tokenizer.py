@@ -47,7 +47,7 @@ def tokenizer_of(metadata: Mapping[str, Any]) -> Any:
     if model == "bert":
         backend = _wordpiece(keys, texts, types)
     elif model == "t5":
-        backend = _unigram(keys, texts)
+        backend = _unigram(keys, texts, types)
     elif model != "gpt2" or keys.get("pre") == "sarvam-moe":
         backend = _sentencepiece(keys, texts)
     else:
@@ -154,8 +154,12 @@ def _wordpiece(keys: Settings, texts: list[str], types: list[int]) -> Any:
     return backend
 
 
-def _unigram(keys: Settings, texts: list[str]) -> Any:
-    scored = list(zip(texts, keys.items("scores"), strict=False))
+def _unigram(keys: Settings, texts: list[str], types: list[int]) -> Any:
+    # The lowest score sets that of unknown text, so unused tokens are hidden by a space instead.
+    scored = [
+        (f" {text}", 0.0) if kind == TokenType.UNUSED else (text, score)
+        for text, score, kind in zip(texts, keys.items("scores"), types, strict=False)
+    ]
     backend = tokenizers.Tokenizer(models.Unigram(scored, keys.count("unknown_token_id", least=0)))
     if charsmap := bytes(byte & 255 for byte in keys.items("precompiled_charsmap")):
         backend.normalizer = normalizers.Precompiled(charsmap)

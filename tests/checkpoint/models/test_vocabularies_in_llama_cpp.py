@@ -1,4 +1,4 @@
-"""llama.cpp, and gg's own tokenizer of a GGUF, split text into the ids of the source's tokenizer."""
+"""llama.cpp, and gg's own tokenizer of a GGUF, split text as the source's tokenizer does."""
 
 import random
 from functools import partial
@@ -16,9 +16,10 @@ pytestmark = pytest.mark.full
 
 SCHEME = "metaspace.prepend_scheme"
 PIECES = (
-    *["Hello", "world", "the", "a", "I", "don't", "THEY'RE", "camelCaseName", "snake_case", "x86_64", "3.14159", "1000000"],
-    *["naïve", "Straße", "Ελλάδα", "привет", "日本語", "中文字", "العربية", "עברית", "🦙", "🎉", "€", "½", "—", "“", "”"],
-    *[".", ",", "!", "?", "(", ")", "{}", "//", "->", "#", "```", "<div>", "https://example.org/a?b=c"],
+    *("Hello", "world", "the", "a", "I", "don't", "THEY'RE", "camelCaseName", "snake_case"),
+    *("x86_64", "3.14159", "1000000", "naïve", "Straße", "Ελλάδα", "привет", "日本語", "中文字"),
+    *("العربية", "עברית", "//", "->", "```", "<div>", "https://example.org/a?b=c"),
+    *".,!?(){}#🦙🎉€½—“”",
     *(" ", " ", " ", " ", " ", " ", "  ", "    ", " " * 21, "\n", "\n\n", "\t", "\r\n", "\xa0"),
 )
 OTHER_SCRIPTS = ("한국어", "हिन्दी", "ภาษาไทย", "Việt")

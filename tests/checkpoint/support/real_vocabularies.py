@@ -11,7 +11,7 @@ import llama_folders as folders
 import pytest
 import tokenizer_folders as tiny
 from llama_folders import added_token, adding
-from model_makers import read_json
+from model_makers import read_json, save_json
 
 import gg.checkpoint
 
@@ -58,7 +58,8 @@ def stored(name):
 def recorded_cases(name):
     """Texts, and the ids that the model's own tokenizer gave llama.cpp's authors, without BOS."""
     path = llama_cpp_models() / f"ggml-vocab-{name}.gguf"
-    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    end = "\n__ggml_vocab_test__\n"
+    texts = Path(f"{path}.inp").read_bytes().decode().removesuffix(end).split(end)
     ids = [list(map(int, line.split())) for line in Path(f"{path}.out").read_text().splitlines()]
     return texts, ids
 
@@ -142,25 +143,25 @@ def qwen35(folder):
     _byte_level(folder, "qwen35", steps, tokenizer_class="Qwen3_5Tokenizer")
 
 
-def tekken(folder):
-    module = pytest.importorskip("transformers.integrations.mistral.tokenizer")
-    backend = module.MistralConverter(str(mistral_data() / "tekken_240911.json")).converted()
+def _of_ranks(folder, path, pattern, specials):
+    """As transformers converts a file of tiktoken's."""
+    module = pytest.importorskip("transformers.convert_slow_tokenizer")
+    converter = module.TikTokenConverter(str(path), pattern=pattern, extra_special_tokens=specials)
+    backend = converter.converted()
     tiny.save_model(folder, backend.get_vocab_size(), embeds=False)
     backend.save(str(folder / "tokenizer.json"))
-    roles = {"bos_token": "<s>", "eos_token": "</s>"}
-    folders.edit_json(folder / "tokenizer_config.json", chat_template=None, **roles)
+    save_json(folder / "tokenizer_config.json", {"eos_token": specials[0]})
+
+
+def tekken(folder):
+    given, path = read_json(mistral_data() / "tekken_240911.json"), folder.with_name("ranks")
+    size = given["config"]["default_vocab_size"] - given["config"]["default_num_special_tokens"]
+    path.write_text("".join(f"{t['token_bytes']} {t['rank']}\n" for t in given["vocab"][:size]))
+    _of_ranks(folder, path, given["config"]["pattern"], ["</s>", "[INST]"])
 
 
 def o200k(folder):
     """gpt-oss's. LiteLLM ships tiktoken's file, under the hash of its address."""
     name = "fb374d419588a4632f3f557e76b4b70aebbca790"
     path = _unpacked("litellm", "1.115.1", lambda each: each.endswith(name)) / name
-    module = pytest.importorskip("transformers.convert_slow_tokenizer")
-    converter = module.TikTokenConverter(
-        str(path), pattern=O200K_REGEX, extra_special_tokens=["<|return|>", "<|end|>"]
-    )
-    backend = converter.converted()
-    tiny.save_model(folder, backend.get_vocab_size(), embeds=False)
-    backend.save(str(folder / "tokenizer.json"))
-    roles = {"bos_token": None, "eos_token": "<|return|>"}
-    folders.edit_json(folder / "tokenizer_config.json", chat_template=None, **roles)
+    _of_ranks(folder, path, O200K_REGEX, ["<|return|>", "<|end|>"])

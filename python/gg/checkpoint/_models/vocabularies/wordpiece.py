@@ -43,6 +43,8 @@ class WordPiece(Kind):
             raise FormatError(f"its vocab lacks the unk_token, {shown(unknown)}")
         keys: Keys = {"model": "bert", "pre": "default", "seperator_token_id": ends.after}
         keys["unknown_token_id"] = self.tokens.ids[unknown]
+        if "mask_token" not in files.named:  # llama.cpp would take 103, and fail if there is none
+            keys["mask_token_id"] = keys["unknown_token_id"]
         if self._strips_accents:
             files.warnings.append(
                 "in stripping accents, llama.cpp also drops letters of Korean and Indic scripts"
