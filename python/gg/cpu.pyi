@@ -71,6 +71,16 @@ def get_rows(table: _Weight, ids: Input, /, dtype: FloatType = "float32", *, out
 def quantize(
     x: Input, /, format: str, *, importance: Input | None = None, out: Quantized | None = None
 ) -> Quantized: ...
+def _factor(importance: Input, tokens: float, /) -> NDArray[np.float32]: ...
+def _quantize_factored(
+    x: Input,
+    format: str,
+    factor: NDArray[np.float32],
+    /,
+    out: Quantized | None = None,
+    errors: NDArray[np.float32] | None = None,
+) -> Quantized: ...
+def _solve_factored(x: Input, factor: NDArray[np.float32], /) -> NDArray[np.float32]: ...
 def vec_set(out: Out, /, value: Number | np.generic) -> Out: ...
 @overload
 def add(

@@ -51,6 +51,11 @@ GG_CPU_API gg_status gg_cpu_quantize(const void *src, gg_type from, int64_t rows
                                      int64_t row_bytes, const float *importance, void *dst,
                                      gg_type format, int64_t *refused);
 
+/* The same, for the least e H e' of each row's error e. moments is H: cols by cols, and dense. */
+GG_CPU_API gg_status gg_cpu_quantize_moments(const void *src, gg_type from, int64_t rows,
+                                             int64_t cols, int64_t row_bytes, const float *moments,
+                                             void *dst, gg_type format, int64_t *refused);
+
 GG_CPU_API void gg_cpu_gelu_f32(const float *src, float *dst, int64_t n);
 GG_CPU_API void gg_cpu_gelu_erf_f32(const float *src, float *dst, int64_t n);
 GG_CPU_API void gg_cpu_gelu_quick_f32(const float *src, float *dst, int64_t n);

@@ -18,7 +18,7 @@
 // clang-format off
 #define GG_OPERATORS(X) \
     X(cast) X(cast_run) X(cast_counting) X(get_rows) \
-    X(quantize) \
+    X(quantize) X(factor_moments) X(quantize_factored) X(solve_factored) \
     X(activate) X(activate_run) \
     X(combine) X(combine_as) X(combine_run) X(combine_number_run) X(fill) X(fill_run) \
     X(linear) X(expert_linear) \

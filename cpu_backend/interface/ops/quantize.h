@@ -10,4 +10,13 @@ namespace gg::ops {
 void quantize(Caller& caller, const View& x, gg_type format, const View& importance,
               bool checks_first, int64_t& refused, Output& output);
 
+// The same with a matrix of importance, in two steps, so that one factor serves many calls.
+// `tokens` is how many inputs the matrix is the mean of, or 0 to take it as exact. `errors` may be
+// left out, or gets e H e' for each row.
+void factor_moments(Caller& caller, const View& moments, double tokens, Output& output);
+void quantize_factored(Caller& caller, const View& x, gg_type format, const View& factor,
+                       const View& errors, Output& output);
+// x times the inverse of the damped matrix, into a new array.
+void solve_factored(Caller& caller, const View& x, const View& factor, Output& output);
+
 }  // namespace gg::ops

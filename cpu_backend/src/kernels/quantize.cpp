@@ -1,6 +1,7 @@
 // Float32 values to ggml's blocks, a tile at a time.
 #include "kernels/loop.h"
-#include "kernels/quantize/formats.h"
+#include "kernels/quantize/squares.h"
+#include "kernels/quantize/sweep.h"
 #include "kernels/quantize/weights.h"
 
 namespace gg {
@@ -50,6 +51,7 @@ void quantize(const float* values, const float* importance, int64_t block_count,
             stress_large_values(tile, kValues);
         }
         char* const destination = blocks + done * kBytes;
+        choose_scales<Named>(tile);
         BlockWriter<Named>::write(tile, {left < lanes() ? tile.spare_blocks : destination});
         if (left < lanes()) memcpy(destination, tile.spare_blocks, left * kBytes);
     }
@@ -67,10 +69,13 @@ GG_KERNEL bool all_within(const float* values, int64_t count, float limit) {
 }
 
 constexpr QuantizeKernels make_table() {
-    QuantizeKernels table = {all_within, {}};
+    QuantizeKernels table = {all_within, {}, {}, kSquareKernels};
     for_each_block_format([&](gg_type type, auto named) {
         using Named = decltype(named);
-        if constexpr (Named::kFormat.tries.starts > 0) table.quantize[type] = quantize<Named>;
+        if constexpr (Named::kFormat.tries.starts > 0) {
+            table.quantize[type] = quantize<Named>;
+            table.sweep[type] = Sweep<Named>::kKernels;
+        }
     });
     return table;
 }

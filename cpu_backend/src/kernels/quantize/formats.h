@@ -7,67 +7,118 @@
 namespace gg {
 namespace {
 
+constexpr Integers range_of(SplitField numbers) {
+    return {static_cast<float>(numbers.lowest()), static_cast<float>(numbers.highest())};
+}
+
+// How a format's values are rounded, once a group has its scale and offset.
+template <class Named>
+struct Rounding {
+    static constexpr const BlockFormat& kFormat = Named::kFormat;
+    static constexpr bool kHasOffsets = kFormat.minimum.present();
+
+    static constexpr auto grid() {
+        if constexpr (kFormat.has_exponent()) {
+            return FourBitFloats{};
+        } else if constexpr (kFormat.has_table) {
+            return UnevenLevels{};
+        } else if constexpr (kFormat.codes.is_signed()) {
+            return Integers{-127, 127};
+        } else {
+            return range_of(kFormat.codes);
+        }
+    }
+
+    // A group's scale and offset, from the numbers that are stored for it.
+    static Pair line(const Pair& unit, const Pair& stored) {
+        if constexpr (!kFormat.has_factors()) return stored;
+        return {mul(unit.scale, stored.scale), mul(unit.offset, stored.offset)};
+    }
+
+    static F32 inverse(F32 scale) {
+        return kFormat.has_exponent() ? div(splat(1), scale) : reciprocal(scale);
+    }
+
+    static auto place(const Pair& line) {
+        if constexpr (kHasOffsets) {
+            return Shifting{inverse(line.scale), line.offset};
+        } else {
+            return Scaling{inverse(line.scale)};
+        }
+    }
+};
+
+// Fills the tile's unit, scales and offsets.
+template <class Named>
+[[gnu::noinline]] void choose_scales(Tile& tile) {
+    static constexpr const BlockFormat& kFormat = Named::kFormat;
+    constexpr auto kGrid = Rounding<Named>::grid();
+    if constexpr (kFormat.has_exponent()) {
+        exponent_block(tile);
+    } else if constexpr (kFormat.minimum.present()) {
+        static constexpr Effort<Overhang> kEffort = {overhangs(kFormat), kFormat.tries,
+                                                     kFormat.tries_with_importance};
+        if constexpr (kFormat.has_factors()) {
+            shift_groups<kFormat.groups()>(tile, kGrid, range_of(kFormat.factors), kEffort);
+        } else {
+            shift_block(tile, kGrid, kEffort);
+        }
+    } else {
+        static constexpr Effort<float> kEffort = {scale_starts(kFormat), kFormat.tries,
+                                                  kFormat.tries_with_importance};
+        if constexpr (kFormat.has_factors()) {
+            scale_groups<kFormat.groups()>(tile, kGrid, range_of(kFormat.factors), kEffort);
+        } else if constexpr (kFormat.codes.is_signed()) {
+            const F32 peak = Extremes(tile.values, kFormat.values).peak();
+            scale_block(tile, kFormat.values, UnclippedBytes{}, magnitude(peak), kEffort);
+        } else {
+            const F32 peak = Extremes(tile.values, kFormat.values).peak();
+            scale_block(tile, kFormat.values, kGrid, peak, kEffort);
+        }
+    }
+}
+
 template <class Named>
 struct BlockWriter {
     static constexpr const BlockFormat& kFormat = Named::kFormat;
     using Output = Blocks<kFormat.bytes>;
 
-    static void write(Tile& tile, Output out) {
-        if constexpr (kFormat.has_exponent()) {
-            out.template put<1>(kFormat.scale.offset, exponent_block(tile));
-        } else if constexpr (kFormat.minimum.present()) {
-            const Pair unit = shift(tile, out);
-            out.put_half(kFormat.scale.offset, unit.scale);
-            out.put_half(kFormat.minimum.offset, unit.offset);
-        } else {
-            out.put_half(kFormat.scale.offset, scale(tile, out));
+    // Rounds the tile's values under its scales.
+    [[gnu::noinline]] static void write(Tile& tile, Output out) {
+        using Round = Rounding<Named>;
+        for (int g = 0; g < kGroups; g++) {
+            const Pair line = Round::line(tile.unit, {tile.scales[g], tile.offsets[g]});
+            encode_group(tile.group(g, kFormat.group), Round::grid(), Round::place(line),
+                         tile.codes + g * kFormat.group / 4);
         }
         put_codes(out, tile.codes);
+        put_scales(tile, out);
     }
 
 private:
     static constexpr SplitField kCodes = kFormat.codes, kFactors = kFormat.factors;
     static constexpr int kGroups = kFormat.groups();
+    static constexpr bool kHasMinimum = kFormat.minimum.present();
 
-    static constexpr Integers range_of(SplitField numbers) {
-        return {static_cast<float>(numbers.lowest()), static_cast<float>(numbers.highest())};
-    }
-    static constexpr auto grid() {
-        if constexpr (kFormat.has_table) {
-            return UnevenLevels{};
-        } else if constexpr (kCodes.is_signed()) {
-            return UnclippedBytes{};
-        } else {
-            return range_of(kCodes);
-        }
-    }
-
-    static F32 scale(Tile& tile, Output out) {
-        static constexpr Effort<float> kEffort = {scale_starts(kFormat), kFormat.tries,
-                                                  kFormat.tries_with_importance};
-        if constexpr (kFormat.has_factors()) {
-            U32 factors[kGroups / 4];
-            const F32 unit =
-                scale_groups<kGroups>(tile, grid(), range_of(kFactors), kEffort, factors);
-            put_factors(out, factors);
-            return unit;
-        } else {
-            const F32 peak = Extremes(tile.values, kFormat.values).peak();
-            return scale_block(tile, grid(), kCodes.is_signed() ? magnitude(peak) : peak, kEffort);
-        }
-    }
-
-    static Pair shift(Tile& tile, Output out) {
-        static constexpr Effort<Overhang> kEffort = {overhangs(kFormat), kFormat.tries,
-                                                     kFormat.tries_with_importance};
-        if constexpr (kFormat.has_factors()) {
+    static void put_scales(const Tile& tile, Output out) {
+        if constexpr (kFormat.has_exponent()) {
+            out.template put<1>(kFormat.scale.offset, shr(bits(tile.scales[0]), 23));
+        } else if constexpr (kFormat.has_factors()) {
             U32 factors[2 * kGroups / 4];
-            const Pair unit = shift_groups<kGroups>(tile, grid(), range_of(kFactors), kEffort,
-                                                    factors, factors + kGroups / 4);
+            const auto encode = [](const F32* multipliers, U32* words) {
+                encode_group({multipliers, nullptr, kGroups}, range_of(kFactors), Scaling{splat(1)},
+                             words);
+            };
+            encode(tile.scales, factors);
+            out.put_half(kFormat.scale.offset, tile.unit.scale);
+            if constexpr (kHasMinimum) {
+                encode(tile.offsets, factors + kGroups / 4);
+                out.put_half(kFormat.minimum.offset, sub(zero(), tile.unit.offset));
+            }
             put_factors(out, factors);
-            return unit;
         } else {
-            return shift_block(tile, grid(), kEffort);
+            out.put_half(kFormat.scale.offset, tile.scales[0]);
+            if constexpr (kHasMinimum) out.put_half(kFormat.minimum.offset, tile.offsets[0]);
         }
     }
 

@@ -1,4 +1,5 @@
-// The levels that a format's codes stand for. A grid gives the level nearest to t, and its code.
+// The levels that a format's codes stand for. A grid gives the level nearest to t and its code, its
+// lowest and highest levels, and roughly the gap between the levels around t.
 #pragma once
 
 #include "kernels/quantize/tile.h"
@@ -17,6 +18,7 @@ struct Integers {
     float lowest;
     float highest;
 
+    static F32 gap(F32 /*t*/) { return splat(1); }
     F32 clamped(F32 t) const { return clamp(t, splat(lowest), splat(highest)); }
     F32 level(F32 t) const { return nearest_integer(clamped(t)); }
     U32 code(F32 t) const {
@@ -27,7 +29,6 @@ struct Integers {
 // -127 to 127, for a search whose starts all leave the values inside.
 struct UnclippedBytes {
     static F32 level(F32 t) { return nearest_integer(t); }
-    static U32 code(F32 t) { return Integers{-127, 127}.code(t); }
 };
 
 // IQ4's levels. Cut the line at the multiples of 14, and piece i holds midpoint i alone, so one
@@ -44,6 +45,9 @@ struct UnevenLevels {
         return tables;
     }();
 
+    static constexpr float lowest = kTables.levels[0], highest = kTables.levels[15];
+
+    static F32 gap(F32 t) { return fma(magnitude(t), splat(0.125F), splat(10.5F)); }
     static U32 code(F32 t) {
         const U32 piece = Integers{0, 14}.code(add(mul(t, splat(1 / 14.0F)), splat(7.5F)));
         return add(piece, where(less(one_of_16(kTables.midpoints, piece), t), splat_bits(1)));
@@ -53,6 +57,9 @@ struct UnevenLevels {
 
 // MXFP4's levels: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, of either sign.
 struct FourBitFloats {
+    static constexpr float lowest = -6, highest = 6;
+
+    static F32 gap(F32 t) { return mul(rounder(size(t)), splat(0x1p-23F)); }
     static F32 size(F32 t) { return at_most(splat(6), magnitude(t)); }
     // The power of two whose last place is the distance between the levels around `size`.
     static F32 rounder(F32 size) {

@@ -1,4 +1,4 @@
-// From the searches for one group to the scales that a block can store, and the codes under them.
+// From the searches for one group to the scales that a block can store.
 #pragma once
 
 #include "kernels/quantize/starts.h"
@@ -18,18 +18,21 @@ inline F32 as_half(F32 x) {
     return add(with_sign_of(x, sub(add(size, rounder), rounder)), zero());
 }
 
-// Blocks of 32 with one scale: fills the tile's codes, and returns the scale.
+// Blocks with one scale.
 template <class Grid>
-F32 scale_block(Tile& tile, Grid grid, F32 peak, const Effort<float>& effort) {
-    const Group group = tile.group(0, 32);
-    const F32 scale = as_half(fit_scale(group, grid, peak, effort.starts(tile)).scale);
-    encode_group(group, grid, Scaling{reciprocal(scale)}, tile.codes);
-    return scale;
+void scale_block(Tile& tile, int count, Grid grid, F32 peak, const Effort<float>& effort) {
+    tile.scales[0] =
+        as_half(fit_scale(tile.group(0, count), grid, peak, effort.starts(tile)).scale);
 }
 
-// Blocks of 32 four-bit floats: the same, with the scale's exponent. It tries the power of two that
-// puts the peak between 4 and 8, where it may be clipped to 6, and the next, where it never is.
-inline U32 exponent_block(Tile& tile) {
+// 2^(exponent - 127), which for an exponent of zero is subnormal.
+inline F32 power_of_two(U32 exponent) {
+    return as_float(max_int(shl(exponent, 23), splat_bits(1U << 22)));
+}
+
+// Blocks of 32 four-bit floats. It tries the power of two that puts the peak between 4 and 8, where
+// it may be clipped to 6, and the next, where it never is.
+inline void exponent_block(Tile& tile) {
     const Group group = tile.group(0, 32);
     const U32 peak_exponent = shr(magnitude_bits(Extremes(tile.values, 32).peak()), 23);
     const U32 fine = max_int(sub(peak_exponent, splat_bits(2)), splat_bits(0));
@@ -41,8 +44,7 @@ inline U32 exponent_block(Tile& tile) {
         return Residuals(group, FourBitFloats{}, place(exponent)).rr;
     };
     const U32 exponent = select(less(mul(error(coarse), splat(4)), error(fine)), coarse, fine);
-    encode_group(group, FourBitFloats{}, place(exponent), tile.codes);
-    return exponent;
+    tile.scales[0] = power_of_two(exponent);
 }
 
 // The fp16 whose allowed multiples come nearest to a block's scales, or to its offsets. That is the
@@ -56,11 +58,9 @@ inline F32 fit_unit(const Group& scales, F32 peak, Integers allowed) {
     return as_half(fit_scale(scales, allowed, peak, {starts, kCount}).scale);
 }
 
-// Blocks of 256 whose groups have signed multiples of one scale: fills the tile's codes and the
-// groups' multipliers, four codes to a word, and returns the scale.
+// Blocks of 256 whose groups have signed multiples of one scale.
 template <int kGroups, class Grid>
-F32 scale_groups(Tile& tile, Grid grid, Integers allowed, const Effort<float>& effort,
-                 U32* multipliers) {
+void scale_groups(Tile& tile, Grid grid, Integers allowed, const Effort<float>& effort) {
     constexpr int kCount = 256 / kGroups;
     F32* const scales = tile.scales;
     F32* const stiffnesses = tile.stiffnesses;
@@ -77,40 +77,36 @@ F32 scale_groups(Tile& tile, Grid grid, Integers allowed, const Effort<float>& e
         const Group group = tile.group(g, kCount);
         scales[g] = round_scale(group, grid, scales[g], unit, allowed, effort.tries(tile).scales);
     }
-    for (int g = 0; g < kGroups; g++) {
-        encode_group(tile.group(g, kCount), grid, Scaling{reciprocal(mul(unit, scales[g]))},
-                     tile.codes + g * kCount / 4);
-    }
-    encode_group({scales, nullptr, kGroups}, allowed, Scaling{splat(1)}, multipliers);
-    return unit;
+    tile.unit.scale = unit;
 }
 
-// Offsets reach less far than scales do, so a block that lies below their reach is turned over.
-// Returns the sign that its scale and offset then take.
+inline void turn(Tile& tile, int count, F32 sign) {
+    if (!any(less(sign, zero()))) return;
+    for (int i = 0; i < count; i++) tile.values[i] = mul(tile.values[i], sign);
+}
+
+// Offsets reach less far than scales do, so a block that lies below their reach is turned over
+// while it is searched. Returns the sign that its scale and offset then take.
 inline F32 orient(Tile& tile, int count, F32 lowest, float offset_reach) {
-    const Mask too_low = less(lowest, splat(-offset_reach));
-    const F32 sign = select(too_low, splat(-1), splat(1));
-    if (any(too_low)) {
-        for (int i = 0; i < count; i++) tile.values[i] = mul(tile.values[i], sign);
-    }
+    const F32 sign = select(less(lowest, splat(-offset_reach)), splat(-1), splat(1));
+    turn(tile, count, sign);
     return sign;
 }
 
-// Blocks of 32 with a scale and an offset: fills the tile's codes, and returns the two.
-inline Pair shift_block(Tile& tile, Integers grid, const Effort<Overhang>& effort) {
+// Blocks of 32 with a scale and an offset.
+inline void shift_block(Tile& tile, Integers grid, const Effort<Overhang>& effort) {
     const F32 sign = orient(tile, 32, Extremes(tile.values, 32).lowest, kLargestHalf);
     const Group group = tile.group(0, 32);
     const Line line = fit_line(group, grid, splat(kLargestHalf), effort.starts(tile));
     const F32 scale = as_half(line.scale);
-    const F32 offset = as_half(line.offset_for(scale));
-    encode_group(group, grid, Shifting{reciprocal(scale), offset}, tile.codes);
-    return {mul(scale, sign), mul(offset, sign)};
+    tile.scales[0] = mul(scale, sign);
+    tile.offsets[0] = mul(as_half(line.offset_for(scale)), sign);
+    turn(tile, 32, sign);
 }
 
-// Blocks of 256 whose groups have multiples of one scale and of one minimum: as scale_groups.
+// Blocks of 256 whose groups have multiples of one scale and of one minimum.
 template <int kGroups>
-Pair shift_groups(Tile& tile, Integers grid, Integers allowed, const Effort<Overhang>& effort,
-                  U32* scale_multipliers, U32* minimum_multipliers) {
+void shift_groups(Tile& tile, Integers grid, Integers allowed, const Effort<Overhang>& effort) {
     constexpr int kCount = 256 / kGroups;
     const float reach = allowed.highest * kLargestHalf;
     const Extremes whole(tile.values, 256);
@@ -149,13 +145,8 @@ Pair shift_groups(Tile& tile, Integers grid, Integers allowed, const Effort<Over
         scales[g] = best.scale;
         offsets[g] = best.offset;
     }
-    for (int g = 0; g < kGroups; g++) {
-        const Shifting place{reciprocal(mul(unit.scale, scales[g])), mul(unit.offset, offsets[g])};
-        encode_group(tile.group(g, kCount), grid, place, tile.codes + g * kCount / 4);
-    }
-    encode_group({scales, nullptr, kGroups}, allowed, Scaling{splat(1)}, scale_multipliers);
-    encode_group({offsets, nullptr, kGroups}, allowed, Scaling{splat(1)}, minimum_multipliers);
-    return {mul(unit.scale, sign), sub(zero(), mul(unit.offset, sign))};
+    tile.unit = {mul(unit.scale, sign), mul(unit.offset, sign)};
+    turn(tile, 256, sign);
 }
 
 }  // namespace

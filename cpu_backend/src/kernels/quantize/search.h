@@ -206,11 +206,6 @@ GG_KERNEL F32 round_scale(const Group& group, Grid grid, F32 scale, F32 unit, In
     return best;
 }
 
-struct Pair {
-    F32 scale;
-    F32 offset;
-};
-
 // Likewise for a line: `tries` scales, each with the `offset_tries` offsets that suit it best.
 GG_KERNEL inline Pair round_line(const Group& group, Integers grid, const Line& line,
                                  const Pair& unit, Integers allowed, int tries, int offset_tries) {

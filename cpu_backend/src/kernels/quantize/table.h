@@ -1,6 +1,7 @@
 // The quantisers: float32 values in, blocks out.
 #pragma once
 
+#include "kernels/quantize/panel.h"
 #include "kernels/table.h"
 
 namespace gg {
@@ -22,6 +23,8 @@ struct QuantizeKernels {
     // Whether no magnitude exceeds `limit`, and none is NaN. `count` is a multiple of 32.
     bool (*all_within)(const float* values, int64_t count, float limit);
     Quantizer quantize[kTypeSlots];  // null for a type that isn't written
+    SweepKernels sweep[kTypeSlots];
+    SquareKernels squares;
 };
 
 }  // namespace gg

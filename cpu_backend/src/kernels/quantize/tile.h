@@ -39,10 +39,17 @@ struct Line : Slope {
     }
 };
 
+struct Pair {
+    F32 scale;
+    F32 offset;
+};
+
+// A value decodes to unit.scale * scales[group] * level + unit.offset * offsets[group].
 struct Tile {
     F32 values[kMostValues];
     F32 weights[kMostValues];
     U32 codes[kMostValues / 4];  // a byte each, the first lowest
+    Pair unit;                   // only in a format with factors
     Line lines[kMostGroups];     // these four are for each group
     F32 scales[kMostGroups];
     F32 offsets[kMostGroups];

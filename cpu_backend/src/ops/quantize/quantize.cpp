@@ -7,6 +7,7 @@
 #include "kernels/quantize/table.h"
 #include "ops/checks.h"
 #include "ops/converter.h"
+#include "ops/quantize/sweep.h"
 #include "ops/reach.h"
 #include "runtime/kernel_scope.h"
 #include "runtime/schedule.h"
@@ -183,10 +184,22 @@ void require_usable_importance(Caller& caller, const View& importance) {
     return all_fit;
 }
 
-}  // namespace
+void quantize_or_refuse(Caller& caller, const View& x, gg_type format, const View& importance,
+                        const View& blocks, int64_t& refused) {
+    const QuantizeKernels& kernels = active_kernels().quantize;
+    if (quantize_pieces(caller, kernels, x, format, importance, blocks)) return;
+    const Fault fault = first_fault(caller, x, [&](const float* values, int64_t count) {
+        return find_unfit(kernels, format, values, count);
+    });
+    refused = fault.position;
+    refuse_value(x, format, fault);
+}
 
-void quantize(Caller& caller, const View& x, gg_type format, const View& importance,
-              bool checks_first, int64_t& refused, Output& output) {
+void require_fit_values(Caller& caller, const View& x, gg_type format, int64_t& refused) {
+    quantize_or_refuse(caller, x, format, View{}, View{}, refused);
+}
+
+void require_quantizable(const View& x, gg_type format) {
     const QuantizeKernels& kernels = active_kernels().quantize;
     require_type("x", x, kComputable);
     if (!is_block_type(format)) {
@@ -197,20 +210,85 @@ void quantize(Caller& caller, const View& x, gg_type format, const View& importa
     }
     require_rows("x", x);
     require_whole_blocks(kernels, x.width(), format);
-    require_vector("importance", importance, x.width(), "x's last axis");
+}
+
+bool is_square(const View& view, int64_t side) {
+    return view.ndim == 2 && view.shape[0] == side && view.shape[1] == side;
+}
+
+bool is_dense_float32(const View& view, int64_t count) {
+    return view.type == GG_TYPE_F32 && view.dense && view.count == count &&
+           reinterpret_cast<uintptr_t>(view.data) % alignof(float) == 0;
+}
+
+Factor factor_in(const View& kept, int64_t width) {
+    if (width % kSide == 0 && is_dense_float32(kept, Factor::floats_for(width))) {
+        const Factor factor(kept.data, width);
+        if (factor.is_sound()) return factor;
+    }
+    refuse(GG_ERROR_ARGUMENT, "factor is not that of a matrix for rows of ", width);
+}
+
+}  // namespace
+
+void quantize(Caller& caller, const View& x, gg_type format, const View& importance,
+              bool checks_first, int64_t& refused, Output& output) {
+    require_quantizable(x, format);
+    require_type("importance", importance, kComputable);
+    const int64_t width = x.width();
+    const bool has_matrix = is_square(importance, width);
+    if (importance.present() && !has_matrix &&
+        (importance.ndim != 1 || importance.count != width)) {
+        refuse(GG_ERROR_ARGUMENT, "importance has shape ", importance.dimensions(), "; expected (",
+               width, ",) or (", width, ", ", width, "), to match x's last axis");
+    }
     const View& z = output.make(format, x.dimensions());
+    if (has_matrix) {
+        if (width == 0) return;
+        if (x.count > 0) require_fit_values(caller, x, format, refused);
+        const ScratchMemory memory(4 * Factor::floats_for(width));
+        Factor factor(memory.data(), width);
+        factor.compute(caller, importance, 0);
+        return sweep_rows(caller, x, format, factor, z, nullptr);
+    }
     if (importance.present()) require_usable_importance(caller, importance);
     if (x.count == 0) return;
+    if (checks_first) require_fit_values(caller, x, format, refused);
+    quantize_or_refuse(caller, x, format, importance, z, refused);
+}
 
-    const auto pass = [&](const View& blocks) {
-        return quantize_pieces(caller, kernels, x, format, importance, blocks);
-    };
-    if ((!checks_first || pass(View{})) && pass(z)) return;
-    const Fault fault = first_fault(caller, x, [&](const float* values, int64_t count) {
-        return find_unfit(kernels, format, values, count);
-    });
-    refused = fault.position;
-    refuse_value(x, format, fault);
+void factor_moments(Caller& caller, const View& moments, double tokens, Output& output) {
+    require_type("importance", moments, kComputable);
+    const int64_t width = moments.ndim > 0 ? moments.width() : 0;
+    if (width == 0 || width % kSide != 0 || !is_square(moments, width)) {
+        refuse(GG_ERROR_ARGUMENT, "importance has shape ", moments.dimensions(),
+               "; expected (k, k), with k a multiple of ", kSide);
+    }
+    if (!(tokens >= 0)) refuse(GG_ERROR_ARGUMENT, "tokens is ", tokens, "; expected zero or more");
+    const int64_t count = Factor::floats_for(width);
+    Factor(output.make(GG_TYPE_F32, {1, &count}).data, width).compute(caller, moments, tokens);
+}
+
+void quantize_factored(Caller& caller, const View& x, gg_type format, const View& factor,
+                       const View& errors, Output& output) {
+    require_quantizable(x, format);
+    const View& z = output.make(format, x.dimensions());
+    if (x.count == 0) return;
+    const Factor kept = factor_in(factor, x.width());
+    if (errors.present() && !is_dense_float32(errors, x.count / x.width())) {
+        refuse(GG_ERROR_ARGUMENT, "errors must be contiguous, with a float32 for each row of x");
+    }
+    int64_t refused = 0;
+    require_fit_values(caller, x, format, refused);
+    sweep_rows(caller, x, format, kept, z, reinterpret_cast<float*>(errors.data));
+}
+
+void solve_factored(Caller& caller, const View& x, const View& factor, Output& output) {
+    require_type("x", x, kComputable);
+    require_rows("x", x);
+    const Factor kept = factor_in(factor, x.width());
+    solve_rows(caller, x, kept,
+               reinterpret_cast<float*>(output.make(GG_TYPE_F32, x.dimensions()).data));
 }
 
 }  // namespace gg::ops
