@@ -11,9 +11,16 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gg
-from gg._cli import bench, convert, diff, info, inspect
+from gg._cli import bench, convert, diff, eval, info, inspect
 
-_COMMANDS = {"bench": bench, "info": info, "convert": convert, "inspect": inspect, "diff": diff}
+_COMMANDS = {
+    "bench": bench,
+    "info": info,
+    "convert": convert,
+    "inspect": inspect,
+    "diff": diff,
+    "eval": eval,
+}
 
 # What a shell reports for a process that the signal ended.
 _INTERRUPTED = 130

@@ -9,9 +9,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from gg._progress import progress_bar
+
+if TYPE_CHECKING:
+    from gg.checkpoint._convert.calibrated import Calibrator
 
 HELP = "convert a model file or folder to float32, fp16 or bf16, or quantise it to GGUF"
 
@@ -36,6 +39,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="GLOB=TYPE",
         help="the type of the tensors that match, as in --type '*ffn_down*=Q6_K'; may be repeated, "
         "and the first match wins",
+    )
+    parser.add_argument(
+        "--calibrate",
+        action="store_true",
+        help="run the model on text, and round each matrix to change its results least",
+    )
+    parser.add_argument(
+        "--bits",
+        type=float,
+        help="in place of --dtype: calibrate, and choose each tensor's type for the least "
+        "divergence at no more than BITS per value",
+    )
+    parser.add_argument(
+        "--text",
+        action="append",
+        metavar="FILE",
+        help="plain text to calibrate on; may be repeated. Without it, the model writes its own",
     )
     parser.add_argument(
         "--importance", metavar="FILE", help="an importance matrix from llama-imatrix"
@@ -99,20 +119,36 @@ def run(args: argparse.Namespace) -> int:
         importance=args.importance,
         types=types,
         pure=args.pure,
+        bits=args.bits,
+        calibrate=args.calibrate,
+        text=args.text,
         adapter=args.adapter,
         metadata={key: Spelled(value) for key, value in args.set} or None,
         split_size=args.split_size,
     )
-    if args.dry_run:
-        report = conversion.dry_run()
-    else:
-        with _unwind_when_terminated(), progress_bar(conversion.source_bytes) as advance:
-            report = conversion.run(advance)
+    with conversion, _unwind_when_terminated():
+        conversion.calibrate(_announce, dry_run=args.dry_run)
+        if args.dry_run:
+            report = conversion.dry_run()
+        else:
+            with progress_bar(conversion.source_bytes) as advance:
+                report = conversion.run(advance)
     for warning in report["warnings"]:
         if args.json or not warning.startswith(LEFT_OUT):  # the summary has that line
             print(f"gg convert: warning: {warning}", file=sys.stderr)
     print(json.dumps(report, indent=2) if args.json else "\n".join(summary_lines(report, args.dst)))
     return 0
+
+
+def _announce(calibrator: Calibrator) -> None:
+    from gg.checkpoint._common.messages import readable_size
+
+    print(
+        f"gg convert: calibrating on {calibrator.tokens:,} tokens, "
+        f"which takes about {readable_size(calibrator.memory_bytes)} of memory",
+        file=sys.stderr,
+        flush=True,
+    )
 
 
 @contextmanager

@@ -5,14 +5,18 @@ from collections.abc import Iterator
 
 from gg._cli.table import table_lines
 from gg.checkpoint._common.messages import counted, printable, readable_size
-from gg.checkpoint._convert.report import LEFT_OUT, Report
+from gg.checkpoint._convert.report import LEFT_OUT, Choice, Report
 
 _WORST_SHOWN = 5
 
 
 def summary_lines(report: Report, destination: str) -> Iterator[str]:
     quantized, decoded = report["tensors_quantized"], report["tensors_decoded"]
-    if report["dry_run"]:
+    calibration = report["calibration"]
+    if calibration and calibration["choices"]:
+        yield from _describe_choices(calibration["choices"])
+        yield ""
+    elif report["dry_run"]:
         yield from table_lines(("tensor", "type"), "<<", list(report["tensor_types"].items()))
         yield ""
     yield (
@@ -26,7 +30,11 @@ def summary_lines(report: Report, destination: str) -> Iterator[str]:
         files = counted(len(report["files"]) or 1, "file")
         yield f"{report['file_bytes']:,} bytes in {files}. Nothing was written."
         return
-    if quantized:
+    if calibration:
+        text = "its own" if calibration["text"] == "own" else "the given"
+        yield f"Calibrated on {calibration['tokens']:,} tokens of {text} text."
+        yield _bits(report)  # A weight's own error says little of a calibrated model.
+    elif quantized:
         yield from _describe_quantization(report)
     if report["changed"]:
         yield from [""] * bool(quantized)
@@ -49,8 +57,8 @@ def _work(report: Report) -> str:
         return f"{counted(report['tensors_copied'], 'tensor')} copied" + f", {cast:,} cast" * bool(
             cast
         )
-    if dtype.isupper():
-        done = f"{counted(quantized, 'tensor')} quantised to {dtype}, {cast:,} cast"
+    if dtype.isupper() or report["calibration"]:
+        done = f"{counted(quantized, 'tensor')} quantised to {dtype}{' types' * (dtype == 'mixed')}, {cast:,} cast"
     else:
         done = f"{counted(cast, 'tensor')} cast to {dtype}"
         done += f", {quantized:,} quantised" * bool(quantized)
@@ -61,6 +69,15 @@ def _work(report: Report) -> str:
     if first := ", ".join(f"{count:,} {step}" for count, step in steps if count):
         done += f" ({first} first)"
     return f"{done}, {report['tensors_copied']:,} copied"
+
+
+def _describe_choices(choices: list[Choice]) -> Iterator[str]:
+    prices = (choice["divergences"].get(choice["type"]) for choice in choices)
+    rows = [
+        (choice["name"], choice["type"], "not measured" if price is None else f"{price:.6f}")
+        for choice, price in zip(choices, prices, strict=True)
+    ]
+    yield from table_lines(("tensor", "type", "estimated divergence"), "<<>", rows)
 
 
 def _bits(report: Report) -> str:

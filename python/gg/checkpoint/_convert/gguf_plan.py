@@ -1,5 +1,6 @@
 """The plan for a GGUF file: from another, from a model folder, or from loose tensors."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,17 @@ from gg.checkpoint._sources.schemes import COMFY_METADATA, Scheme, is_encoded
 from gg.checkpoint._sources.source import Source
 
 _FILE_TYPE = "general.file_type"
+_CALIBRATION = "quantize.gg.calibration."
 _QUANTIZATION_VERSION = 2
 
 
 class GgufPlan(Plan):
-    def __init__(self, request: Request, destination: Path) -> None:
+    def __init__(
+        self, request: Request, destination: Path, chosen: Mapping[str, str] | None = None
+    ) -> None:
+        """`chosen` has the types that `bits` came to, once they are known."""
         super().__init__(request)
+        self._chosen = chosen or {}
         self._metadata: dict[str, Any] = {}
         self._kept: set[str] = set()
         is_folder = self.root.is_dir()
@@ -42,10 +48,21 @@ class GgufPlan(Plan):
         else:
             origin, tensors = Origin.FILE, self._from_file(weights)
 
+        if request.calibrate and origin == Origin.FILE:
+            raise bad_file(self.root, "it is no whole model, to calibrate. Give the model's folder")
+        self.model_metadata = dict(self._metadata)
         choice = TypeChoice(tensors, self._metadata, origin)
         types = self._choose_types(tensors, choice)
         moves = [self._move(name, tensor, types[name]) for name, tensor in tensors.items()]
+        self.open_to_bits = [
+            move.target.name
+            for move in moves
+            if request.bits
+            and move.is_quantized
+            and self._asked_type(move.target.name, move.source.name) is None
+        ]
         if request.recipe or not self._is_from_gguf:
+            self._note_calibration(moves)
             moves = self._with_importance(moves)
             self._label(choice.file_types(types, request.recipe), origin == Origin.FOLDER)
         with blame(weights.path):
@@ -113,22 +130,36 @@ class GgufPlan(Plan):
         return choice.converted(
             self.request.recipe,
             self._kept,
-            lambda name: self._asked_type(name, tensors[name].name),
+            lambda name: self._asked_type(name, tensors[name].name) or self._chosen.get(name),
             self.warnings,
-            is_guided=self.request.importance is not None,
+            is_guided=self.request.importance is not None or self.request.calibrate,
         )
 
     def _move(self, name: str, tensor: Source, type_name: str) -> TensorMove:
         is_kept = name in self._kept
         if isinstance(tensor, Decoded) and self._is_from_gguf:
             stored = tensor.stored
-            if is_kept or stored.type.name == type_name:  # the same blocks, with no further loss
+            is_same = stored.type.name == type_name and not self.request.calibrate
+            if is_kept or is_same:  # the same blocks, with no further loss
                 return TensorMove(stored, retyped(name, stored, stored.type))
         if is_encoded(tensor) and not (is_kept and self._is_from_gguf):
             raise self._undecoded(tensor)
         storage = tensor.type if type_name == tensor.type.name else TYPES_BY_NAME[type_name]
         is_checked = tensor.is_merged or (tensor.type.is_float and not is_kept)
         return TensorMove(tensor, retyped(name, tensor, storage), is_checked)
+
+    def _note_calibration(self, moves: list[TensorMove]) -> None:
+        """A source's own notes stay only if its blocks do, and no others are made."""
+        request = self.request
+        has_copies = any(move.is_copied and move.target.type.dtype is None for move in moves)
+        if not has_copies or any(move.is_quantized for move in moves):
+            self._metadata = {
+                k: v for k, v in self._metadata.items() if not k.startswith(_CALIBRATION)
+            }
+        if request.calibrate:
+            self._metadata[_CALIBRATION + "text"] = "given" if request.text else "own"
+        if request.bits:
+            self._metadata[_CALIBRATION + "bits"] = request.bits
 
     def _with_importance(self, moves: list[TensorMove]) -> list[TensorMove]:
         """The metadata then tells of a matrix only if it guided the blocks that are written."""
@@ -152,7 +183,7 @@ class GgufPlan(Plan):
                         f"{counted(len(copied), 'tensor')} copied as blocks, which the importance "
                         f"matrix doesn't change: {some_of(copied)}"
                     )
-        elif quantized and self.request.recipe == RECIPES["Q2_K_S"]:
+        elif quantized and self.request.recipe == RECIPES["Q2_K_S"] and not self.request.calibrate:
             self.warnings.append("Q2_K_S is meant for an importance matrix. Give one, or take Q2_K")
         self._metadata |= notes
         return moves

@@ -56,7 +56,7 @@ def is_costly(move: TensorMove) -> bool:
 
 def spans_of(move: TensorMove) -> Iterator[Span]:
     size = COSTLY_PIECE_VALUES if is_costly(move) else PIECE_VALUES
-    return move.source.spans(size, by_matrix=move.importance is not None)
+    return move.source.spans(size, by_matrix=bool(move.importance or move.blocks))
 
 
 def float_piece(
@@ -86,14 +86,27 @@ def quantized_piece(move: TensorMove, span: Span, reader: Reader, other: Reader)
     data = source.read(reader, span)
     values = as_float32(data, source.type).reshape(span.rows, span.columns)
     weights = move.importance.of_span(other, span, source.shape) if move.importance else None
+    calibrated = move.blocks(span.row, span.rows) if move.blocks else None
     try:
-        blocks = gg.cpu.quantize(values, format, importance=weights)
+        if calibrated is None:
+            blocks = gg.cpu.quantize(values, format, importance=weights)
+        else:
+            blocks = gg.Quantized(calibrated, format)
     except (ValueError, OverflowError):
         raise _unquantizable(source, span, _exact(data, source), format) from None
     signal = _sum_of_squares(values)
     errors = gg.cpu.cast(blocks, np.float32)
     noise = _sum_of_squares(np.subtract(errors, values, out=errors))
     return Piece(blocks.data, Loss(signal=signal, noise=noise))
+
+
+def check_finite(move: TensorMove) -> None:
+    """Raise what writing a quantised model would raise of a NaN or an infinity."""
+    source = move.source
+    with Reader() as reader:
+        for span in source.spans(COSTLY_PIECE_VALUES) if move.is_checked else ():
+            if not _are_finite(values := _exact(source.read(reader, span), source)):
+                raise _not_finite(source, span, values)
 
 
 def _exact(data: Bytes, source: Source) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """Every file and byte of a conversion's result, decided before anything is written."""
 
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +14,7 @@ from gg.checkpoint._sources.lora.adapter import Adapter, has_adapter
 from gg.checkpoint._sources.lora.merge import merge
 from gg.checkpoint._sources.scaled_weights import DEQUANTIZE, refuse_quantized_tensors
 from gg.checkpoint._sources.schemes import Scheme
-from gg.checkpoint._sources.source import Source, stored_tensors
+from gg.checkpoint._sources.source import Bytes, Source, stored_tensors
 
 if TYPE_CHECKING:
     from gg.checkpoint._models.importance import ColumnWeights
@@ -24,6 +25,8 @@ class TensorMove(NamedTuple):
     target: TensorEntry
     is_checked: bool = False  # for NaN and infinity
     importance: "ColumnWeights | None" = None
+    # Calibrated ones, from a first row and a count, or None for rows that calibration didn't reach.
+    blocks: Callable[[int, int], Bytes | None] | None = None
 
     @property
     def is_copied(self) -> bool:
@@ -57,6 +60,8 @@ class Plan:
         self.tensor_files: dict[Path, TensorFilePlan] = {}
         self.rewritten: dict[Path, bytes] = {}
         self.copied: dict[Path, Path] = {}  # with the file that each is a copy of
+        self.model_metadata: dict[str, Any] = {}  # a GGUF's, before any edit
+        self.open_to_bits: list[str] = []  # the tensors whose types `bits` chooses
         self.left_out: list[Path] = []
         self.warnings: list[str] = []
         self.unmatched_keep = list(request.keep)

@@ -28,6 +28,22 @@ class QuantizedTensor(TypedDict):
     relative_error: float  # the RMS of the errors, over that of the values
 
 
+class Choice(TypedDict):
+    name: str
+    type: str
+    divergences: dict[str, float]  # what each type that fits was estimated to cost
+
+
+class CalibrationReport(TypedDict):
+    text: str  # "own" or "given"
+    tokens: int
+    bits: float | None
+    choices: list[Choice]
+    uncalibrated_tensors: list[str]
+    unused_experts: dict[str, list[int]]
+    unused_columns: dict[str, list[int]]
+
+
 class Outcome(NamedTuple):
     """What came to light while the tensors were written."""
 
@@ -59,11 +75,14 @@ class Report(TypedDict):
     files: list[str]
     left_out: list[str]
     unmatched_keep: list[str]
+    calibration: CalibrationReport | None
     dry_run: bool
     warnings: list[str]
 
 
-def make_report(plan: Plan, outcome: Outcome | None, warnings: list[str]) -> Report:
+def make_report(
+    plan: Plan, outcome: Outcome | None, warnings: list[str], calibration: CalibrationReport | None
+) -> Report:
     """A dry run has no outcome."""
     moves, recipe = plan.moves, plan.request.recipe
     losses, quantized, not_finite = outcome or ([], [], [])
@@ -77,8 +96,9 @@ def make_report(plan: Plan, outcome: Outcome | None, warnings: list[str]) -> Rep
     unmatched = [f"--keep {quoted(pattern)} matches no tensor" for pattern in plan.unmatched_keep]
     unmatched += (f"--type {quoted(glob)} is given to no tensor" for glob in plan.unmatched_types)
     omissions = [LEFT_OUT + some_of(left_out, shown=20)] if left_out else []
+    dtype = (TYPES_BY_NAME[recipe.base].dtype or recipe.name) if recipe else None
     return Report(
-        dtype=(TYPES_BY_NAME[recipe.base].dtype or recipe.name) if recipe else None,
+        dtype="mixed" if plan.request.bits else dtype,
         tensors_cast=len(moves) - in_blocks - copied,
         tensors_quantized=in_blocks,
         tensors_copied=copied,
@@ -100,6 +120,7 @@ def make_report(plan: Plan, outcome: Outcome | None, warnings: list[str]) -> Rep
         files=sorted(files),
         left_out=left_out,
         unmatched_keep=plan.unmatched_keep,
+        calibration=calibration,
         dry_run=outcome is None,
         warnings=[*plan.warnings, *unmatched, *warnings, *omissions],
     )

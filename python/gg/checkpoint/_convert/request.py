@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ _FLOAT_NAMES = {
     "bfloat16": "BF16",
 }
 _FLOATS = "float32, float16 (fp16) or bfloat16 (bf16)"
-_FORMATS = list(dict.fromkeys(mix.base for mix in MIXES))
+FORMATS = list(dict.fromkeys(mix.base for mix in MIXES))
+_MOST_BITS = 32
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(I)?)?B?", re.ASCII)
 
 
@@ -36,6 +38,9 @@ class Request(NamedTuple):
     adapter: Path | None
     metadata: Mapping[str, Any] | None
     split_size: int | None
+    calibrate: bool
+    bits: float | None
+    text: Sequence[Path]
 
     @property
     def block_formats(self) -> list[str]:
@@ -45,6 +50,7 @@ class Request(NamedTuple):
 
     def check(self, *, to_gguf: bool) -> None:
         """Refuse arguments that don't go together, or that would have no effect."""
+        self._check_calibration(to_gguf)
         edits = _given(metadata=self.metadata is not None, split_size=self.split_size)
         if not to_gguf and (edits or self.block_formats):
             what = f"{edits[0]} is only for a GGUF result" if edits else self._needs_gguf()
@@ -65,6 +71,22 @@ class Request(NamedTuple):
             raise ValueError(
                 f"importance guides only a quantised dtype, such as Q4_K_M, not {self.recipe.name}"
             )
+
+    def _check_calibration(self, to_gguf: bool) -> None:
+        option = "bits" if self.bits else "calibrate"
+        if not self.calibrate:
+            if self.text:
+                raise ValueError("text is only for calibration. Add --calibrate (calibrate=True)")
+        elif not to_gguf:
+            raise ValueError(f"{option} is only for a GGUF result. End the destination in .gguf")
+        elif self.recipe is None:
+            raise ValueError("calibrate needs a quantised dtype (--dtype), such as Q4_K_M, or bits")
+        elif not self.block_formats:
+            raise ValueError(
+                f"calibrate guides only a quantised dtype, such as Q4_K_M, not {self.recipe.name}"
+            )
+        elif self.importance is not None:
+            raise ValueError(f"{option} measures the model itself. Leave out importance")
 
     def _needs_gguf(self) -> str:
         if self.recipe and self.recipe.is_quantized:
@@ -87,7 +109,21 @@ def _spelling(dtype: object) -> tuple[str, str]:
     return name, _FLOAT_NAMES.get(name, name.upper())
 
 
-def read_recipe(dtype: object, *, pure: bool) -> Recipe | None:
+def read_bits(bits: object) -> float | None:
+    if bits is None:
+        return None
+    if isinstance(bits, bool) or not isinstance(bits, Real):
+        raise TypeError(f"bits is {bits!r}; expected a number, such as 4.5")
+    if not 0 < float(bits) <= _MOST_BITS:
+        raise ValueError(f"bits is {bits}; expected the bits for each value, such as 4.5")
+    return float(bits)
+
+
+def read_recipe(dtype: object, *, pure: bool, has_bits: bool) -> Recipe | None:
+    if has_bits:
+        if other := _given(dtype=dtype is not None, pure=pure):
+            raise ValueError(f"bits chooses the types itself. Leave out either it or {other[0]}")
+        return RECIPES["Q8_0"].pure()  # until they are chosen
     if dtype is None:
         if pure:
             raise _no_dtype(", and pure needs it")
@@ -115,10 +151,10 @@ def read_types(types: Mapping[str, Any] | None) -> dict[str, str]:
     result = {}
     for glob, dtype in (read_mapping("types", types, "{'*ffn_down*': 'Q6_K'}") or {}).items():
         given, result[glob] = _spelling(dtype)
-        if result[glob] not in (*_FLOAT_NAMES.values(), *_FORMATS):
+        if result[glob] not in (*_FLOAT_NAMES.values(), *FORMATS):
             raise ValueError(
                 f"the type of {quoted(glob)} is {given!r}; expected {_FLOATS}, or for GGUF one "
-                f"block format: {', '.join(_FORMATS)}"
+                f"block format: {', '.join(FORMATS)}"
             )
     return result
 
