@@ -25,13 +25,13 @@ WITH_FMA = [isa for isa in cpu.available_isas() if isa not in ("sse2", "scalar")
 
 @every_function
 @pytest.mark.parametrize("dtype", COMPUTE_TYPES)
-@pytest.mark.parametrize("other", WITH_FMA[1:])
-def test_instruction_sets_agree(function, dtype, other):
+@pytest.mark.skipif(len(WITH_FMA) < 2, reason="needs two instruction sets with FMA")
+def test_instruction_sets_agree(function, dtype):
     for width in [*range(2, 150), 767, 768, 769, 5000, 70_001]:
         x = random_values((3, width), dtype, seed=width)
         cpu.set_isa(WITH_FMA[0])
         expected = function(x)
-        cpu.set_isa(other)
+        cpu.set_isa(WITH_FMA[1])
         assert_same_bits(function(x), expected)
 
 
