@@ -12,8 +12,9 @@ from gg.base import _TYPES
 
 # The values and the bytes in one block.
 BLOCK_FORMATS = {name: (values, size) for name, (_, values, size) in _TYPES.items() if values > 1}
-# Those that `quantize` writes. The others take their values from a codebook.
-WRITABLE_FORMATS = [name for name in BLOCK_FORMATS if not name.startswith(("IQ1", "IQ2", "IQ3"))]
+# Those that `quantize` writes.
+_ONLY_READ = ("IQ1", "IQ2", "IQ3", "TQ", "Q1_0", "Q2_0", "NVFP4")
+WRITABLE_FORMATS = [name for name in BLOCK_FORMATS if not name.startswith(_ONLY_READ)]
 _CONVERT = 'Convert it with gg.cpu.cast(q, "float32")'
 
 

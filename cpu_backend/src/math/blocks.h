@@ -116,14 +116,10 @@ struct BlockWords {
     const char* block;
 
     Word word(unsigned at) const { return little_endian<Word>(block + at); }
-    static Word entry(const uint32_t* entries, Word index) { return entries[index]; }
-    template <unsigned kWidth>
-    static Word signs(Word stored) {
-        if constexpr (kWidth == 1) return spread_signs<1>(stored);
-        static constexpr ByteTable<Word> kSigns(spread_signs<kWidth, Word>);
-        return kSigns.values[stored];
-    }
 };
+
+template <unsigned kWidth>
+constexpr ByteTable<uint32_t> kSpreadSigns(spread_signs<kWidth, uint32_t>);
 
 template <class Named>
 struct RowBlock {
@@ -208,6 +204,7 @@ private:
 
     // Too long to be repeated in every caller.
     GG_KERNEL static void unpack_entries(const char* b, BlockParts parts) {
+        constexpr const Codebook& kBook = kFormat.codebook;
         const CodebookFields<Named, BlockWords> fields = {{b}};
         char nibbles[kValues / 2];
         Factors factors = {};
@@ -216,7 +213,12 @@ private:
             write<uint8_t>(reinterpret_cast<char*>(&factors) + group, fields.odd_factor(group));
 #pragma GCC unroll 4
             for (unsigned i = 0; i < kGroup / 8; i++) {
-                const uint32_t codes = fields.codes(group, i);
+                const auto entry = [&](unsigned j) {
+                    return kBook.entries[fields.index(group, j)];
+                };
+                const uint32_t codes =
+                    fields.magnitudes(i, entry) |
+                    kSpreadSigns<kBook.signs.width>.values[fields.signs(group, i)];
                 write(nibbles + group * kGroup / 2 + 4 * i,
                       little_endian<uint32_t>(reinterpret_cast<const char*>(&codes)));
             }
@@ -226,7 +228,7 @@ private:
             write<Bytes>(parts.levels + i,
                          look_up(kFormat.table, short_run_bits<4, 4>(nibbles, i)));
         }
-        write_multiples(parts.scales, scale(b) * kFormat.codebook.unit, factors, 0);
+        write_multiples(parts.scales, scale(b) * kBook.unit, factors, 0);
     }
 
     static float scale(const char* b) {

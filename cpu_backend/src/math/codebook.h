@@ -6,21 +6,18 @@
 namespace gg {
 namespace {
 
-// The signs of eight values, each at bit 0 of its nibble. `Word` is a uint32_t or a vector of them,
-// and so are the operands' types below.
+// The signs of eight values, each at bit 0 of its nibble. A Word is a uint32_t or a vector of them.
 template <unsigned kWidth, class Word>
 constexpr Word spread_signs(Word stored) {
     constexpr uint32_t kEachNibble = 0x11111111, kLast = 1U << 28;
     if constexpr (kWidth == 1) return (0 - stored) & kEachNibble;
-    // Copy i lies 7 * i bits up, which takes its bits i and i + 4 to byte i.
-    const Word seven = (stored & 127) * 0x00204081 & kEachNibble;
+    // Copy i lies 7 * i bits up, which takes its bits i and i + 4 to byte i. The factor's top
+    // bits do nothing but keep compilers from making four instructions of the product.
+    const Word seven = (stored & 127) * 0xA0204081 & kEachNibble;
     return seven | ((kWidth == 8 ? stored << 21 : seven * kEachNibble) & kLast);
 }
 
-// A Source has a type Word, and gives
-//   word(at)              the four bytes at an offset in the block
-//   entry(entries, index)
-//   signs<kWidth>(stored) spread_signs
+// A Source has a type Word, and word(at) gives the four bytes at an offset in the block.
 template <class Named, class Source>
 struct CodebookFields {
     using Word = typename Source::Word;
@@ -28,11 +25,22 @@ struct CodebookFields {
 
     Source source;
 
-    // The codes of a group's values from 8 * i on, placed as an entry's nibbles are.
-    Word codes(unsigned group, unsigned i) const {
-        const Word signs = Source::template signs<kBook.signs.width>(number(kBook.signs, group, i));
-        if constexpr (kBook.entry_values == 8) return entry(group, i) | signs;
-        return entry(group, 2 * i) | entry(group, 2 * i + 1) << 4 | signs;
+    static constexpr unsigned kGroupEntries = Named::kFormat.group / kBook.entry_values;
+
+    Word index(unsigned group, unsigned i) const {
+        const Word low = number(kBook.low, group, i);
+        if constexpr (kBook.high.width == 0) return low;
+        return low | number(kBook.high, group, i) << 8;
+    }
+
+    // Those of the group's values from 8 * i on, for spread_signs.
+    Word signs(unsigned group, unsigned i) const { return number(kBook.signs, group, i); }
+
+    // The nibbles of the same values, given entry(j) for each of the group's indices.
+    template <class Entry>
+    static Word magnitudes(unsigned i, Entry entry) {
+        if constexpr (kBook.entry_values == 8) return entry(i);
+        return entry(2 * i) | entry(2 * i + 1) << 4;
     }
 
     Word odd_factor(unsigned group) const { return number(kBook.factors, group, 0) << 1 | 1; }
@@ -61,12 +69,6 @@ private:
         }
         at %= 32;
         return word >> at & ((1U << field.width) - 1);
-    }
-
-    Word entry(unsigned group, unsigned i) const {
-        Word index = number(kBook.low, group, i);
-        if constexpr (kBook.high.width > 0) index |= number(kBook.high, group, i) << 8;
-        return Source::entry(kBook.entries, index);
     }
 };
 

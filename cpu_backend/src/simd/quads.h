@@ -10,7 +10,8 @@
 //                  that wrap: the lower for bytes 0 and 1, and the upper for bytes 2 and 3
 //   small_total    dot_small's sums as 32-bit integers
 //   dot_widened    if kPairedSums: dot_small, with sums of 32 bits
-//   gather_words   table[lane]
+//   dot_bf16       if kHasBf16Dot
+//   gather_words   table[index_of(lane)]
 //   even_lanes     of one float vector and then of another; odd_lanes likewise
 //
 // kByteTileRows by kByteTileVectors sums fit the registers. SVE has none of this, and runs NEON's.
@@ -48,32 +49,41 @@ To same_bits(From from) {
     return read<To>(&from);
 }
 
-// Where it isn't spelled, no kernel calls it.
+#ifdef __AVX512BF16__
+constexpr bool kHasBf16Dot = true;
+#else
+constexpr bool kHasBf16Dot = false;
+#endif
+
+// Where these aren't spelled, no kernel calls them.
+template <class Sums>
+Sums dot_bf16(Sums sums, U32 a, U32 b);
 template <class Vector>
 Vector dot_widened(Vector sums, Vector codes, Vector x);
 
-inline Words32 gather_words(const uint32_t* table, Words32 index) {
+// Indices that were stored a moment ago take twice as long.
+template <class IndexOf>
+Words32 gather_words(const uint32_t* table, IndexOf index_of) {
 #if defined(__AVX2__)
     // Loads and blends. The gather instructions are slower on AMD, and on Intel with new microcode.
-    uint32_t indices[lanes()];
-    write(indices, index);
-    __asm__("" : "+m"(indices));
-    const auto eight = [&](const uint32_t* at) {
-        const auto one = [&](int i) { return _mm256_set1_epi32(static_cast<int>(table[at[i]])); };
+    const auto eight = [&](int first) {
+        const auto one = [&](int i) {
+            return _mm256_set1_epi32(static_cast<int>(table[index_of(first + i)]));
+        };
         const auto two = [&](int i) { return _mm256_blend_epi32(one(i), one(i + 1), 0xAA); };
         const auto four = [&](int i) { return _mm256_blend_epi32(two(i), two(i + 2), 0xCC); };
         return _mm256_blend_epi32(four(0), four(4), 0xF0);
     };
 #if defined(__AVX512F__)
-    return Words32(
-        _mm512_inserti64x4(_mm512_castsi256_si512(eight(indices)), eight(indices + 8), 1));
+    return Words32(_mm512_inserti64x4(_mm512_castsi256_si512(eight(0)), eight(8), 1));
 #else
-    return Words32(eight(indices));
+    return Words32(eight(0));
 #endif
 #else
+    constexpr int kLanes = lanes();
     Words32 found = {};
 #pragma GCC unroll 4
-    for (int lane = 0; lane < lanes(); lane++) found[lane] = table[index[lane]];
+    for (int lane = 0; lane < kLanes; lane++) found[lane] = table[index_of(lane)];
     return found;
 #endif
 }

@@ -5,6 +5,7 @@
 #include "support/activations.h"
 #include "support/expected.h"
 #include "support/inputs.h"
+#include "support/products.h"
 
 namespace gg::test {
 namespace {
@@ -55,7 +56,7 @@ struct Search {
     Search(gg_type type, int64_t m, int64_t d, Edge edge, Random& random, int64_t rows = 75)
         : n(rows),
           queries(uniform(GG_TYPE_F16, m * d, -1, 1, random)),
-          table(stored(uniform(GG_TYPE_F32, n * d, -2, 2, random), type)),
+          table(random_weight(type, n * d, random)),
           guarded(table, n, edge, 1),
           where(n, 1),
           scores(GG_TYPE_F32, m * kBest),
@@ -74,14 +75,6 @@ struct Search {
         args.n = n;
         args.d = d;
         args.k = kBest;
-    }
-
-    static Array stored(const Array& values, gg_type type) {
-        if (!is_block(type)) return base_cast(values, type);
-        Array blocks(type, values.size() / gg_type_block_values(type));
-        GG_EXPECT(gg_cpu_quantize(values.data(), GG_TYPE_F32, 1, values.size(), 0, nullptr,
-                                  blocks.data(), type, nullptr) == GG_OK);
-        return blocks;
     }
 
     void check(gg_metric metric) {

@@ -9,7 +9,10 @@ namespace {
 struct BFloat16Arithmetic {
     static constexpr int kValuesInWord = 2;
 
-    static F32 multiply_add(F32 sums, U32 w, U32 x) { return dot_bf16(sums, w, x); }
+    template <class Sums>
+    static Sums multiply_add(Sums sums, U32 w, U32 x) {
+        return dot_bf16(sums, w, x);
+    }
 };
 
 using BFloat16Tiles = FloatTiles<BFloat16Arithmetic>;
@@ -59,7 +62,8 @@ struct BFloat16Method {
     static void multiply(const PackedProduct& job) {
         if (job.m == 1) return multiply_row(job);
         if constexpr (Weight::kType == GG_TYPE_BF16) {
-            static_assert(lanes() == kPanelRows, "a panel of pairs is an expanded slice already");
+            static_assert(!kHasBf16Dot || lanes() == kPanelRows,
+                          "a panel of pairs is an expanded slice already");
             multiply_in_place<BFloat16Arithmetic, ExpandedWords>(job, 1, Weight::kBytes);
         } else {
             multiply_by_tiles<BFloat16Tiles>(job, {1, Weight::kBytes, expand});

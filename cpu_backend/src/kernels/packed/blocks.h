@@ -5,10 +5,12 @@
 // dot_full's.
 #pragma once
 
+#include <type_traits>
+
 #include "formats/list.h"
+#include "kernels/packed/codebook.h"
 #include "kernels/packed/odd_codes.h"
 #include "kernels/packed/panels.h"
-#include "math/codebook.h"
 
 namespace gg {
 namespace {
@@ -21,19 +23,6 @@ inline U32 bits_of(U32 v, unsigned from, unsigned width) {
     const U32 shifted = shr(v, static_cast<int>(from));
     return from + width == 32 ? shifted : keep_bits(shifted, (1U << width) - 1);
 }
-
-// CodebookFields' source for a vector's rows.
-struct PanelWords {
-    using Word = Words32;
-    Fields block;
-
-    Word word(unsigned at) const { return same_bits<Word>(block.word(at)); }
-    static Word entry(const uint32_t* entries, Word index) { return gather_words(entries, index); }
-    template <unsigned kWidth>
-    static Word signs(Word stored) {
-        return spread_signs<kWidth>(stored);
-    }
-};
 
 template <class Named>
 struct PanelBlock {
@@ -54,35 +43,31 @@ struct PanelBlock {
     // A group takes so much code that a loop over them isn't worth unrolling.
     static constexpr bool kIsLong = kFormat.has_codebook();
 
-    // A group's codes. Those from a codebook are found beforehand, two quads at a time.
-    class Codes {
-    public:
-        Codes() = default;
-        Codes(Fields b, unsigned group) : b_(b), first_(group * kQuads) {
-            if constexpr (kFormat.has_codebook()) {
-                unrolled<kQuads / 2>(
-                    [&](int i) { nibbles_[i] = same_bits<U32>(book_fields(b).codes(group, i)); });
-            }
-        }
+    // codes.start(block), and then codes.group(g)[quad].
+    struct StoredCodes {
+        struct Group {
+            Fields block;
+            unsigned first;
 
-        U32 operator[](unsigned quad) const {
-            if constexpr (kFormat.has_codebook()) {
-                const U32 stored = bits_in_bytes(nibbles_[quad / 2], {0, quad % 2 * 4, 4, 0});
-                return look_up_bytes(kTable.bytes, stored);
-            } else if constexpr (kFormat.has_trits()) {
-                return trit_quad(b_, first_ + quad);
-            } else if constexpr (kFormat.codes.high.present()) {
-                return odd_quad(b_, first_ + quad);
-            } else {
-                return plain_quad(b_, first_ + quad);
+            U32 operator[](unsigned quad) const {
+                if constexpr (kFormat.has_trits()) {
+                    return trit_quad(block, first + quad);
+                } else if constexpr (kFormat.codes.high.present()) {
+                    return odd_quad(block, first + quad);
+                } else {
+                    return plain_quad(block, first + quad);
+                }
             }
-        }
+        };
+        Fields block;
 
-    private:
-        Fields b_;
-        unsigned first_;
-        U32 nibbles_[kQuads / 2];
+        void start(Fields b) { block = b; }
+        Group group(unsigned g) const { return {block, g * kQuads}; }
     };
+    using Codes =
+        std::conditional_t<kFormat.has_codebook(), PanelEntries<Named, PanelBlock>, StoredCodes>;
+
+    static U32 look_up_codes(U32 stored) { return look_up_bytes(kTable.bytes, stored); }
 
     static F32 scale(Fields b, unsigned group) {
         constexpr int kAt = kFormat.scale.offset;
@@ -93,10 +78,7 @@ struct PanelBlock {
         }
         if constexpr (kFormat.has_fp8_scales())
             return fp8_scale(bits_of(b.word(kAt), 8 * group, 8));
-        if constexpr (kFormat.has_codebook()) {
-            const F32 odd = to_float(same_bits<U32>(book_fields(b).odd_factor(group)));
-            return mul(mul(codebook_scale(b), splat(kFormat.codebook.unit)), odd);
-        }
+        if constexpr (kFormat.has_codebook()) return Codes::scale(b, group);
         if constexpr (kFormat.has_factors()) return mul(b.f16(kAt), factor(b, group));
         return b.f16(kAt);
     }
@@ -121,15 +103,6 @@ private:
         return table;
     }();
 
-    static CodebookFields<Named, PanelWords> book_fields(Fields b) { return {{b}}; }
-
-    static F32 codebook_scale(Fields b) {
-        if constexpr (kFormat.scale.present()) return b.f16(kFormat.scale.offset);
-        char halves[2 * lanes()];
-        store16(halves, same_bits<U32>(book_fields(b).scattered_scale()), Whole{});
-        return Float16::load(halves, Whole{});
-    }
-
     static F32 fp8_scale(U32 byte) {
         constexpr uint32_t kHalvingRebias = (127 - 8) << 23;
         const F32 normal =
@@ -151,7 +124,7 @@ private:
                              2 * kEachByte);
         }
         const U32 stored = bits_in_bytes(word, {0, from, kLow.width, 0});
-        if constexpr (kFormat.has_table) return look_up_bytes(kTable.bytes, stored);
+        if constexpr (kFormat.has_table) return look_up_codes(stored);
         return stored;
     }
 

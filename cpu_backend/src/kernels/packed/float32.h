@@ -66,15 +66,17 @@ struct BlockValues : Block {
     static void decode(const Columns<kVectors>& columns, int64_t offset, OnQuad on_quad,
                        Emit emit) {
         constexpr unsigned kQuads = Block::kQuads;
+        typename Block::Codes blocks[kVectors];
+        unrolled<kVectors>([&](int v) { blocks[v].start(columns.fields(v, offset)); });
 #pragma GCC unroll 1
         for (unsigned group = 0; group < Block::kValues / Block::kGroup; group++) {
             F32 scales[kVectors];
             F32 minimums[kVectors];
-            typename Block::Codes stored[kVectors];
+            typename Block::Codes::Group stored[kVectors];
             unrolled<kVectors>([&](int v) {
                 scales[v] = Block::scale(columns.fields(v, offset), group);
                 minimums[v] = Block::minimum(columns.fields(v, offset), group);
-                stored[v] = {columns.fields(v, offset), group};
+                stored[v] = blocks[v].group(group);
             });
 #pragma GCC unroll 1
             for (unsigned own = 0; own < kQuads; own++) {

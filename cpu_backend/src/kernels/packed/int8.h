@@ -145,12 +145,14 @@ struct Int8Method {
 #pragma GCC unroll 1
             for (int v = 0; v < Tiles::kVectors; v++) {
                 const Fields b = columns.fields(v, offset);
+                Codes block;
+                block.start(b);
                 for_each_group([&](int group) {
                     char* step = expanded + (done + group) * Tiles::kStepBytes + v * kVectorBytes;
                     const auto put_line = [&](int i, U32 line) {
                         store32(step + i * Tiles::kLineBytes, line, Whole{});
                     };
-                    const Codes codes(b, group);
+                    const auto codes = block.group(group);
                     unrolled<Tiles::kQuads>([&](int quad) { put_line(quad, codes[quad]); });
                     put_line(Tiles::kQuads, bits(Block::scale(b, group)));
                     if (Tiles::kHasSecond)
@@ -167,6 +169,8 @@ struct Int8Method {
             const bool sparse = kGroups == 1 && job.far_prefetch;
             for (int64_t at = 0; at < job.panel_bytes; at += Block::kBytes) {
                 const int64_t ahead = columns.ahead_of(at);
+                Codes blocks[kRowVectors];
+                unrolled<kRowVectors>([&](int v) { blocks[v].start(columns.fields(v, at)); });
                 for_each_group([&](int group) {
                     if (sparse) {
                         columns.prefetch_line(ahead);
@@ -178,7 +182,7 @@ struct Int8Method {
                     }
                     unrolled<kRowVectors>([&](int v) {
                         const Fields b = columns.fields(v, at);
-                        const Codes codes(b, group);
+                        const auto codes = blocks[v].group(group);
                         U32 sums = splat_bits(x->start);
                         unrolled<Tiles::kQuads>([&](int quad) {
                             sums = Tiles::dot(sums, codes[quad], splat_quad(x->codes + 4 * quad));
@@ -218,7 +222,7 @@ struct Int8Method {
             for (int i = 0; i < kGroups * kPanelRows; i += lanes()) {
                 const Fields b = {block, i % kPanelRows};
                 const auto group = static_cast<int>(i / kPanelRows);
-                const Codes codes(b, group);
+                const auto codes = Codes{b}.group(group);
                 const U32 first = codes[0];
                 U32 differing = keep_bits(bit_xor(first, shr(first, 8)), 0xFFFFFF);
                 for (int quad = 1; quad < Tiles::kQuads; quad++) {

@@ -4,7 +4,7 @@
 // for a quantised type, and kPlainBlock values for a float type. A block has the fields of its
 // type, in their order and the CPU's byte order, but each field stands kPanelRows times in a row,
 // once for each row. Fields are a float, a pair of bf16, a scale, or four bytes of codes. Only
-// the bits of some codes move: see odd_codes.h.
+// the bits of some codes and signs move: see odd_codes.h and ops/packing/panel_layout.cpp.
 //
 // So a vector's lanes are outputs, and x is broadcast. No sum crosses lanes, which is why its order
 // is the same on any width of vector and for any number of rows of x. Padding is zero.

@@ -37,19 +37,20 @@ using Half = FirstLowest<uint16_t, 8>;
 using Quad = FirstLowest<uint32_t, 8>;
 using Pair = FirstLowest<uint32_t, 16>;
 
+// Exchanges bits kLow and kHigh of each bit's position.
+template <int kLow, int kHigh>
+uint32_t exchange(uint32_t bits) {
+    constexpr uint32_t kSet[] = {0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0, 0xFF00FF00, 0xFFFF0000};
+    constexpr int kDistance = (1 << kHigh) - (1 << kLow);
+    const uint32_t differing = (bits ^ bits >> kDistance) & kSet[kLow] & ~kSet[kHigh];
+    return bits ^ differing ^ differing << kDistance;
+}
+
 // A word of adjacent numbers of 1 or 2 bits. Number 4 * quad + i becomes number `quad` of byte i.
 template <int kWidth>
 struct Dealt {
     using Stored = uint32_t;
 
-    // Exchanges bits kLow and kHigh of each bit's position.
-    template <int kLow, int kHigh>
-    static Stored exchange(Stored bits) {
-        constexpr Stored kSet[] = {0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0, 0xFF00FF00, 0xFFFF0000};
-        constexpr int kDistance = (1 << kHigh) - (1 << kLow);
-        const Stored differing = (bits ^ bits >> kDistance) & kSet[kLow] & ~kSet[kHigh];
-        return bits ^ differing ^ differing << kDistance;
-    }
     static Stored in(Stored field) {
         field = Quad::in(field);
         if constexpr (kWidth == 1) field = exchange<0, 2>(exchange<0, 1>(field));
@@ -60,6 +61,14 @@ struct Dealt {
         if constexpr (kWidth == 1) field = exchange<0, 1>(exchange<0, 2>(field));
         return Quad::out(field);
     }
+};
+
+// Four bytes of signs for a codebook's values. Byte i goes to bit i of those values' nibbles.
+struct Signs {
+    using Stored = uint32_t;
+
+    static Stored in(Stored field) { return exchange<1, 4>(exchange<0, 3>(Quad::in(field))); }
+    static Stored out(Stored field) { return Quad::out(exchange<1, 4>(exchange<0, 3>(field))); }
 };
 
 template <class Convert>
@@ -140,8 +149,12 @@ PanelLayout::PanelLayout(gg_type type) : type_(type), unit_bytes_(gg_type_block_
         }
         for (const BitField field : {kCodes.low, kCodes.high}) {
             if (field.run != 1) continue;
-            dealt_bytes_ = field.bytes();
-            dealt_width_ = field.width;
+            moved_ = {field.offset, field.bytes()};
+            move_ = field.width == 1 ? BitMove::kDealBits : BitMove::kDealPairs;
+        }
+        if constexpr (kFormat.codebook.signs.width == 8) {
+            moved_ = {kFormat.codebook.signs.first / 8, kFormat.values / 8};
+            move_ = BitMove::kSigns;
         }
         if constexpr (kCodes.high.present()) {
             to_panel_ = rearrange<Named, true>;
@@ -168,8 +181,11 @@ void PanelLayout::for_each_field(int64_t bytes, Move move) const {
     for (int64_t unit = 0; unit < bytes; unit += unit_bytes_) {
         const int64_t words = unit + first_word_;
         first_word_ == 1 ? move(Native<uint8_t>{}, unit) : run(Half{}, unit, words);
-        const int64_t others = words + dealt_bytes_;
-        dealt_width_ == 1 ? run(Dealt<1>{}, words, others) : run(Dealt<2>{}, words, others);
+        const int64_t moved = std::max(words, unit + moved_.first), others = moved + moved_.count;
+        run(Quad{}, words, moved);
+        if (move_ == BitMove::kDealBits) run(Dealt<1>{}, moved, others);
+        if (move_ == BitMove::kDealPairs) run(Dealt<2>{}, moved, others);
+        if (move_ == BitMove::kSigns) run(Signs{}, moved, others);
         run(Quad{}, others, unit + end_of_words_);
         run(Half{}, unit + end_of_words_, unit + unit_bytes_);
     }

@@ -19,6 +19,7 @@ public:
     void separate(const char* panel, Range lanes, int64_t bytes, char* rows, int64_t stride) const;
 
 private:
+    enum class BitMove { kNone, kDealBits, kDealPairs, kSigns };
     using Rearrangement = void (*)(char* block, Range lanes);
 
     template <class Move>
@@ -31,8 +32,9 @@ private:
     // These bytes of a block are fields of four. Those around them are fields of two, or a lone
     // one.
     int64_t first_word_ = 0, end_of_words_ = 0;
-    // The first of them may hold adjacent numbers of this width, which a panel deals out.
-    int64_t dealt_bytes_ = 0, dealt_width_ = 0;
+    // In some of those of four, bits move.
+    Range moved_ = {0, 0};
+    BitMove move_ = BitMove::kNone;
     Rearrangement to_panel_ = nullptr, from_panel_ = nullptr;  // null if its codes stay as they are
 };
 
