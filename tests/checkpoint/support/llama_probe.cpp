@@ -58,19 +58,21 @@ void print_vocabulary(const llama_vocab* vocab, const std::vector<llama_token>& 
     print_hex("text", text.data(), text.size());
 }
 
-// The logits after each token, or the text's one vector if the file says how to pool.
+// The logits after each token, or an encoder's vectors, or what the file says to pool them to.
 void print_output(llama_model* model, const std::vector<llama_token>& ids) {
     llama_context_params settings = llama_context_default_params();
-    settings.n_ctx = settings.n_batch = settings.n_ubatch = kMostTokens;
+    const int count = std::min(static_cast<int>(ids.size()), kMostTokens);
+    settings.n_ctx = settings.n_batch = settings.n_ubatch = count <= 256 ? 256 : kMostTokens;
     settings.n_threads = settings.n_threads_batch = 1;
     settings.type_k = settings.type_v = GGML_TYPE_F32;
     settings.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
     llama_context* context = llama_init_from_model(model, settings);
-    const bool pools = llama_pooling_type(context) != LLAMA_POOLING_TYPE_NONE;
-    llama_set_embeddings(context, pools);
+    const auto pooling = llama_pooling_type(context);
+    const bool is_encoder = llama_get_memory(context) == nullptr;
+    llama_set_embeddings(context, pooling != LLAMA_POOLING_TYPE_NONE || is_encoder);
 
     llama_batch batch = llama_batch_init(kMostTokens, 0, 1);
-    batch.n_tokens = std::min(static_cast<int>(ids.size()), kMostTokens);
+    batch.n_tokens = count;
     for (int at = 0; at < batch.n_tokens; ++at) {
         batch.token[at] = ids[at];
         batch.pos[at] = at;
@@ -80,10 +82,15 @@ void print_output(llama_model* model, const std::vector<llama_token>& ids) {
     }
     if (llama_decode(context, batch) == 0) {
         const size_t tokens = llama_vocab_n_tokens(llama_model_get_vocab(model));
-        const size_t count = pools ? llama_model_n_embd(model) : batch.n_tokens * tokens;
-        const float* values =
-            pools ? llama_get_embeddings_seq(context, 0) : llama_get_logits(context);
-        print_hex("output", values, count * sizeof(float));
+        const size_t width = pooling == LLAMA_POOLING_TYPE_RANK ? llama_model_n_cls_out(model)
+                                                                : llama_model_n_embd(model);
+        if (pooling != LLAMA_POOLING_TYPE_NONE) {
+            print_hex("output", llama_get_embeddings_seq(context, 0), width * sizeof(float));
+        } else if (is_encoder) {
+            print_hex("output", llama_get_embeddings(context), count * width * sizeof(float));
+        } else {
+            print_hex("output", llama_get_logits(context), count * tokens * sizeof(float));
+        }
     }
     llama_batch_free(batch);
     llama_free(context);

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,14 +43,23 @@ def llama_cpp(tmp_path_factory):
     source, libraries = Path(__file__).with_suffix(".cpp"), root / "lib"
     link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-Wl,--allow-shlib-undefined", "-lllama"]
     subprocess.run(["c++", "-O1", f"-I{root}/include", source, *link, "-o", program], check=True)
-    one_thread = os.environ | {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    environment = os.environ | dict.fromkeys(
+        ("MKL_NUM_THREADS", "OMP_NUM_THREADS", "GGML_NO_BACKTRACE"), "1"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([program], env=one_thread, **pipes) as process:
+    with ExitStack() as stack:
+        processes = []
 
         def run(model, text):
+            if not processes or processes[-1].poll() is not None:  # a crash fails only one test
+                processes.append(
+                    stack.enter_context(subprocess.Popen([program], env=environment, **pipes))
+                )
+            process = processes[-1]
             print(model, text.encode().hex(), sep="\n", file=process.stdin, flush=True)
             line = process.stdout.readline()
-            assert line, "llama.cpp has crashed"
+            if not line.endswith('"end": ""}\n'):
+                raise AssertionError(f"llama.cpp has crashed, with status {process.wait()}")
             answer = {key: bytes.fromhex(value) for key, value in json.loads(line).items()}
             assert "output" in answer, "llama.cpp can't run the file"
             ids, stops, ends = (

@@ -1,11 +1,12 @@
 """Tiny random models of any family, as transformers saves them. These need torch."""
 
+import copy
 import functools
 import json
+import re
 import shutil
 
 import llama_folders as folders
-import numpy as np
 import pytest
 from llama_probe import VARIED_TEXT
 from model_makers import save_json
@@ -19,14 +20,88 @@ NEXT_ID = FIRST_ADDED + len(IDS)
 TEXT = f"a{TOOL}b {TOOL} {STOP} <new> a != b , <other>{PAD}  12 {VARIED_TEXT[:118]}"
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.content + eos_token }}{% endfor %}"
 
-SIZES = {
-    **{"hidden_size": 64, "intermediate_size": 48, "num_hidden_layers": 2, "vocab_size": 340},
-    **{"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16},
-    **{"max_position_embeddings": 256, "rms_norm_eps": 1e-3},
-    **{"bos_token_id": IDS[START], "eos_token_id": IDS[STOP], "pad_token_id": IDS[PAD]},
+_TOKENS = {"vocab_size": 340, "bos_token_id": IDS[START], "eos_token_id": IDS[STOP]}
+_ENCODER = {
+    **{"hidden_size": 64, "intermediate_size": 48, "num_hidden_layers": 2},
+    **{
+        "num_attention_heads": 4,
+        "max_position_embeddings": 256,
+        "pad_token_id": IDS[PAD],
+        **_TOKENS,
+    },
+}
+SIZES = _ENCODER | {"num_key_value_heads": 2, "head_dim": 16, "rms_norm_eps": 1e-3}
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
+_WINDOWS = SIZES | {"layer_types": [SLIDING, FULL], "sliding_window": 20}
+_QWEN3_5 = SIZES | {
+    **{"layer_types": [LINEAR, FULL], "rms_norm_eps": 1e-6},
+    **{"linear_num_key_heads": 2, "linear_key_head_dim": 16},
+    **{"linear_num_value_heads": 6, "linear_value_head_dim": 16},
+}
+_GEMMA4 = _WINDOWS | {"global_head_dim": 32, "final_logit_softcapping": 5.0}
+# Each family's settings use all that it can do, in as few layers as that takes.
+SETTINGS = {
+    "mistral": SIZES | {"sliding_window": None},
+    "mixtral": SIZES | _EXPERTS,
+    "smollm3": SIZES | {"num_hidden_layers": 4},
+    "phi3": SIZES | {"partial_rotary_factor": 0.75},
+    "qwen3_moe": SIZES | _EXPERTS | {"moe_intermediate_size": 32, "norm_topk_prob": True},
+    "qwen3_5_text": _QWEN3_5,
+    "qwen3_5_moe_text": _QWEN3_5
+    | _EXPERTS
+    | {"moe_intermediate_size": 32, "shared_expert_intermediate_size": 48},
+    "gemma3_text": _WINDOWS | {"query_pre_attn_scalar": 16},
+    "gemma4_text": _GEMMA4
+    | {
+        **{"num_hidden_layers": 4, "layer_types": [SLIDING, FULL] * 2, "num_kv_shared_layers": 2},
+        **{"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 340},
+        **{"use_double_wide_mlp": True, "enable_moe_block": True, "moe_intermediate_size": 32},
+        **{"num_experts": 4, "top_k_experts": 4},
+    },
+    "gemma4_unified_text": _GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    "gpt_oss": _WINDOWS
+    | _EXPERTS
+    | {
+        "intermediate_size": 32,
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "factor": 4.0,
+            "original_max_position_embeddings": 64,
+        },
+    },
+    "gpt2": _TOKENS
+    | {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256, "layer_norm_epsilon": 1e-3},
+    "bert": _ENCODER | {"layer_norm_eps": 1e-3},
+    "xlm-roberta": _ENCODER
+    | {"layer_norm_eps": 1e-3, "type_vocab_size": 1, "max_position_embeddings": 600},
 }
 GENERATION = {"eos_token_id": [IDS[STOP], IDS[TURN]], "do_sample": True}
 GENERATION |= {"temperature": 0.7, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.1}
+_QWEN_REGEXES = {
+    "Qwen2Tokenizer": folders.QWEN2_REGEX,
+    "Qwen3_5Tokenizer": folders.QWEN2_REGEX.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(
+        r"\s\p{L}", r"\s\p{L}\p{M}"
+    ),
+}
+
+
+def settings_of(family):
+    return copy.deepcopy(SETTINGS.get(family.model_type, SIZES))
+
+
+def loader_of(family):
+    return "AutoModelForCausalLM" if family.output else "AutoModel"
+
+
+def text_for(family):
+    """XLM-RoBERTa gives the padding token no position, wherever it stands."""
+    return TEXT.replace(PAD, "") if family.model_type == "xlm-roberta" else TEXT
+
+
+def tolerance(family):
+    """llama.cpp looks GELU up in a table of fp16."""
+    return 2e-2 if family.architecture.startswith(("gemma", "gpt2", "bert")) else 2e-3
 
 
 def libraries():
@@ -53,19 +128,20 @@ def _trained_bpe():
 
 
 def save_tokenizer(folder, family):
-    """Like the family's own: Qwen's where transformers insists on that, and else Llama 3's."""
-    is_qwen = family.tokenizer_class == "Qwen2Tokenizer"
+    """Byte-level: Qwen's where transformers insists on that, and else Llama 3's."""
+    regex = _QWEN_REGEXES.get(family.tokenizer_class)
+    is_qwen = regex is not None
     added = [folders.added_token(number, text, text != TOOL) for text, number in IDS.items()]
     stages = {
         "added_tokens": added,
         "model": _trained_bpe() | {"ignore_merges": not is_qwen},
         "normalizer": {"type": "NFC"} if is_qwen else None,
-        "pre_tokenizer": folders.split_by(folders.QWEN2_REGEX if is_qwen else folders.LLAMA3_REGEX),
+        "pre_tokenizer": folders.split_by(regex or folders.LLAMA3_REGEX),
         "post_processor": folders.adding(None if is_qwen else (START, IDS[START])),
     }
     save_json(folder / "tokenizer.json", folders.tokenizer() | stages)
     options = {"bos_token": START, "eos_token": STOP, "pad_token": PAD, "unk_token": None}
-    options["tokenizer_class"] = family.tokenizer_class or "PreTrainedTokenizerFast"
+    options["tokenizer_class"] = family.tokenizer_class if is_qwen else "PreTrainedTokenizerFast"
     options["added_tokens_decoder"] = {
         str(token["id"]): {key: value for key, value in token.items() if key != "id"}
         for token in added
@@ -73,18 +149,26 @@ def save_tokenizer(folder, family):
     save_json(folder / "tokenizer_config.json", options | {"chat_template": TEMPLATE})
 
 
-def random_model(config, loader="AutoModelForCausalLM"):
+def random_model(config, loader="AutoModelForCausalLM", spread=0.2):
     torch, transformers = libraries()
     model = getattr(transformers, loader).from_config(config, dtype=torch.float32)
     generator = torch.Generator().manual_seed(0)
-    for name, parameter in model.requires_grad_(False).named_parameters():
-        parameter.normal_(1.0 if "norm" in name else 0.0, 0.2, generator=generator)
+    for name, tensor in model.requires_grad_(False).state_dict().items():
+        is_factor = re.search(
+            r"norm(_\d)?\.weight|ln_.\.weight|scale$|scalar$", name, re.IGNORECASE
+        )
+        # Some norms add 1 to their weights. Gemma 4 scales its scores by those of Q and K alone.
+        mean = float(tensor.mean()) if is_factor else 0.0
+        mean = 0.5 if "gemma4" in config.model_type and re.search(r"[qk]_norm", name) else mean
+        tensor.normal_(mean, 0.2 if tensor.dim() == 1 else spread, generator=generator)
     return model.eval()
 
 
-def save_model(folder, family, loader="AutoModelForCausalLM", **settings):
-    config = libraries()[1].AutoConfig.for_model(family.model_type, **SIZES | settings)
-    model = random_model(config, loader)
+def save_model(folder, family, loader=None, **settings):
+    config = libraries()[1].AutoConfig.for_model(
+        family.model_type, **settings_of(family) | settings
+    )
+    model = random_model(config, loader or loader_of(family))
     model.save_pretrained(folder)
     save_tokenizer(folder, family)
     if model.can_generate():
@@ -92,19 +176,22 @@ def save_model(folder, family, loader="AutoModelForCausalLM", **settings):
     return model
 
 
-def remake_weights(folder):
+def remake_weights(folder, loader="AutoModelForCausalLM"):
     """For the configuration that the folder has now."""
-    model = random_model(libraries()[1].AutoConfig.from_pretrained(folder, trust_remote_code=False))
-    model.generation_config = type(model.generation_config)()
+    model = random_model(
+        libraries()[1].AutoConfig.from_pretrained(folder, trust_remote_code=False), loader
+    )
+    model.generation_config = libraries()[1].GenerationConfig()
     model.save_pretrained(folder / "new")
     (folder / "new" / "model.safetensors").replace(folder / "model.safetensors")
     shutil.rmtree(folder / "new")
 
 
 def logits(model, ids):
+    """Or an encoder's vector for each token."""
     torch = libraries()[0]
     with torch.no_grad():
-        return model(torch.tensor([ids])).logits.numpy().ravel()
+        return model(torch.tensor([ids]))[0].numpy().ravel()
 
 
 def load_gguf(path):

@@ -10,6 +10,8 @@ from gg.checkpoint._models.folder import ModelFolder
 from gg.checkpoint._models.generation import read_generation
 from gg.checkpoint._models.settings import Settings
 from gg.checkpoint._models.vocabularies import read_tokenizer
+from gg.checkpoint._sources.repacked import MXFP4
+from gg.checkpoint._sources.scaled_weights import DEQUANTIZE
 from gg.checkpoint._sources.source import Computed, Source
 
 
@@ -56,6 +58,11 @@ class Model:
             folder.warnings.append(
                 "the model has no output matrix and no pooling: it gives a vector for each token, "
                 "and any text that llama.cpp generates with it is meaningless"
+            )
+        if any(tensor.type == MXFP4 for tensor in arranged.values()):
+            folder.warnings.append(
+                "the experts keep their MXFP4 values, whatever type is asked for. To give them "
+                f"another, pass {DEQUANTIZE}"
             )
         divisors = config.rope.tensors.items()
         return {name: Computed(name, folder.config_path, v) for name, v in divisors} | arranged

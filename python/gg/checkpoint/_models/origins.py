@@ -180,7 +180,6 @@ def _scale_of(piece: Piece, places: Mapping[str, Place], file: Mapping[str, Shap
         return None
     expected = piece.shape[:-2] or (1,)
     if file[name].shape != expected:
-        raise FormatError(
-            f"tensor {quoted(name)} has the shape {list(file[name].shape)}; expected {list(expected)}"
-        )
+        shapes = f"{list(file[name].shape)}; expected {list(expected)}"
+        raise FormatError(f"tensor {quoted(name)} has the shape {shapes}")
     return name

@@ -102,14 +102,12 @@ def _write(config: Settings) -> Values:
 def _sections(config: Settings) -> list[int]:
     """They only matter to images, but llama.cpp turns no pair that they don't take in turn."""
     rope = config.part("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
-    sections = rope.items("mrope_section")
-    if len(sections) != 3 or not all(is_integer(n) and 0 < n < 2**16 for n in sections):
-        return _USUAL_SECTIONS
-    return (
-        sections
-        if sections[0] >= sections[1] >= sections[2] >= sections[0] - 1
-        else _USUAL_SECTIONS
-    )
+    for sections in (rope.items("mrope_section"), _USUAL_SECTIONS):
+        if len(sections) == 3 and all(is_integer(n) and n > 0 for n in sections):
+            first, second, third = sections
+            if first >= second >= third >= first - 1 and sum(sections) <= config.count("head_dim"):
+                return sections
+    return [1, 1, 0]
 
 
 def _read(keys: Settings, config: Settings) -> Values:

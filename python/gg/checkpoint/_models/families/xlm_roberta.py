@@ -28,7 +28,8 @@ def _derive(config: Settings) -> Values:
 
 
 def _read(keys: Settings, config: Settings) -> Values:
-    return {_ALL: keys.count("context_length") + keys.size(_PAD_KEY, None) + 1}
+    padding = keys.size(_PAD_KEY)
+    return {_ALL: keys.count("context_length") + padding + 1, "pad_token_id": padding}
 
 
 XLM_ROBERTA = BERT._replace(
