@@ -1,9 +1,13 @@
 """One setting at a time is changed: gg refuses it by name, or llama.cpp equals transformers.
 
-A family is covered by being in gg's list. setting_trials.py has the values.
+A family is covered by being in gg's list. setting_trials.py has the values. What doesn't depend on
+the family, such as the tokenizer's files, is tried with one family of each kind.
 """
 
 import copy
+import functools
+import hashlib
+import re
 import shutil
 import warnings
 from collections import Counter
@@ -15,7 +19,7 @@ import setting_trials as trials
 import tiny_models
 from llama_probe import llama_cpp  # noqa: F401
 from model_makers import read_json, save_json
-from setting_trials import ABSENT, CONFIG, TOKENIZER
+from setting_trials import ABSENT, CONFIG, GENERATION, TOKENIZER
 from tiny_models import TEXT
 
 import gg.checkpoint
@@ -28,25 +32,33 @@ SAMPLING_KEYS = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min
 SAMPLING_KEYS["penalty_repeat"] = "repetition_penalty"
 
 
-@pytest.fixture(scope="module", params=FAMILIES, ids=lambda family: family.model_type)
-def family(request):
-    return request.param
+def one_for_each(kind_of, families=FAMILIES):
+    return list({kind_of(family): family for family in reversed(families)}.values())[::-1]
 
 
-@pytest.fixture(scope="module")
-def original(family, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("original")
-    tiny_models.save_model(folder, family)
-    return folder
+def each_of(families):
+    return pytest.mark.parametrize("family", families, ids=lambda family: family.model_type)
 
 
+ROTATING = [family for family in FAMILIES if family.rotary]
+EACH_ROPE = one_for_each(lambda family: family.rotary._replace(theta=0), ROTATING)
+EACH_TOKENIZER = FAMILIES[0], next(family for family in FAMILIES if family.model_type == "qwen2")
+
+
+@pytest.fixture
+def original(family, tmp_path):
+    tiny_models.save_model(tmp_path / "original", family)
+    return tmp_path / "original"
+
+
+@each_of(FAMILIES)
 def test_every_setting_is_classed(family, original):
     found_and_tried = [
         (known_settings.config_keys(family), trials.CONFIG_VALUES),
         (known_settings.rope_types(), trials.ROPE_TYPES),
         (known_settings.rope_keys(), trials.ROPE_VALUES),
         (known_settings.generation_keys(), trials.GENERATION_VALUES),
-        (known_settings.tokenizer_config_keys(family), trials.OPTION_VALUES),
+        *((known_settings.tokenizer_config_keys(f), trials.OPTION_VALUES) for f in EACH_TOKENIZER),
         (
             known_settings.tokenizer_paths(original),
             {key.replace("/4/", "/*/") for key in trials.TOKENIZER_VALUES},
@@ -71,7 +83,7 @@ def edit(path, changes):
         if value is ABSENT:
             holder.pop(key, None)
         else:
-            holder[key] = value(holder[key]) if callable(value) else copy.deepcopy(value)
+            holder[key] = value(holder.get(key)) if callable(value) else copy.deepcopy(value)
     return save_json(path, whole)
 
 
@@ -94,16 +106,24 @@ def omissions(path, place):
 class Source:
     """What transformers makes of a folder."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, family, tokenizers):
         self.config = read_json(folder / CONFIG)
         self.torch, self.transformers = torch, transformers = tiny_models.libraries()
         options = {"trust_remote_code": False}
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(
+        self.model = getattr(transformers, tiny_models.loader_of(family)).from_pretrained(
             folder, dtype=torch.float32, **options
         )
         self.model.config.return_dict = True
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
-        self.ids = self.tokenizer(TEXT)["input_ids"]
+        others = (p for p in sorted(folder.rglob("*.j*")) if p.name not in (CONFIG, GENERATION))
+        key = (
+            *map(self.config.get, ("model_type", "tokenizer_class")),
+            *((p, p.read_bytes()) for p in others),
+        )
+        if key not in tokenizers:
+            tokenizers.clear()
+            tokenizers[key] = transformers.AutoTokenizer.from_pretrained(folder, **options)
+        self.tokenizer = tokenizers[key]
+        self.ids = self.tokenizer(tiny_models.text_for(family))["input_ids"]
         self.logits = tiny_models.logits(self.model, self.ids)
 
     def stops(self):
@@ -138,8 +158,8 @@ class Source:
         return attempt(lambda: self.tokenizer.apply_chat_template(CHAT, tokenize=False, **options))
 
 
-def is_close(ours, theirs):
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=2e-3)
+def is_close(ours, theirs, tolerance=2e-3):
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
 def sampling_differs(source, path):
@@ -157,32 +177,56 @@ def sampling_differs(source, path):
     return not is_close(source.scores(source.transformers.GenerationConfig(**stated)), expected)
 
 
-def differences(source, run, path, aspects):
+class Result:
+    """What llama.cpp and gg's loader make of a file. Many settings leave the file as it was."""
+
+    def __init__(self, path, family, llama_cpp):  # noqa: F811
+        self.path, self.family = path, family
+        self.run = llama_cpp(path, tiny_models.text_for(family))
+
+    @functools.cached_property
+    def loaded(self):
+        model = tiny_models.load_gguf(self.path)
+        stops = model.generation_config and set(model.generation_config.eos_token_id)
+        return tiny_models.logits(model, self.run.ids), stops
+
+
+def differences(source, result, aspects):
     """What llama.cpp does otherwise than transformers."""
-    text_of = source.tokenizer.convert_ids_to_tokens
+    run, text_of = result.run, source.tokenizer.convert_ids_to_tokens
     if run.ids != source.ids:
         return ["ids"]
-    # llama.cpp stops at this name whatever a file says, and some of transformers' classes add it.
-    stops = {n for n in run.stops if n in source.stops() or text_of(n) != "<|endoftext|>"}
-    ends = {"bos_token": text_of(run.bos), "eos_token": text_of(run.eos), "pad_token": ""}
     text = source.tokenizer.decode(source.ids, clean_up_tokenization_spaces=False)
     checks = {
-        "logits": is_close(run.output, source.logits),
-        "stops": stops == source.stops(),
+        "logits": is_close(run.output, source.logits, tiny_models.tolerance(result.family)),
         "text": run.text == text or "Ġ" in text,  # without a decoder, transformers has no text
-        "chat": source.chat() == (run.template and source.chat(chat_template=run.template, **ends)),
     }
+    if result.family.output:
+        # llama.cpp always stops at this name, and some of transformers' classes add it.
+        stops = {n for n in run.stops if n in source.stops() or text_of(n) != "<|endoftext|>"}
+        ends = {"bos_token": text_of(run.bos), "eos_token": text_of(run.eos), "pad_token": ""}
+        checks["stops"] = stops == source.stops()
+        checks["chat"] = source.chat() == (
+            run.template and source.chat(chat_template=run.template, **ends)
+        )
     if "loading" in aspects:
-        loaded = tiny_models.load_gguf(path)
-        checks["loaded logits"] = is_close(tiny_models.logits(loaded, source.ids), source.logits)
-        checks["loaded stops"] = set(loaded.generation_config.eos_token_id) == run.stops
+        logits, stops = result.loaded
+        checks["loaded logits"] = is_close(logits, source.logits)
+        checks["loaded stops"] = stops == run.stops or not result.family.output
     if "sampling" in aspects:
-        checks["sampling"] = not sampling_differs(source, path)
+        checks["sampling"] = not sampling_differs(source, result.path)
     return [aspect for aspect, is_equal in checks.items() if not is_equal]
 
 
-def is_owned_up_to(aspect, key, folder, run, said):
+def is_owned_up_to(aspect, key, folder, run, source, said):
     """Whether the difference is one that docs/families.md lists, and a warning has named it."""
+    if aspect == "logits" and (window := re.search(r"sliding_window is (\d+), which", said)):
+        within = int(window[1]) * source.model.config.vocab_size
+        return is_close(run.output[:within], source.logits[:within])
+    if aspect == "logits" and (context := re.search(r"run it with -c (\d+)", said)):
+        return len(run.ids) <= int(context[1]) < 256  # the probe's context
+    if aspect == "logits":
+        return "truncate is false" in said
     if aspect == "sampling":
         return f"{key} is " in said
     if aspect == "stops":
@@ -205,6 +249,7 @@ class Sweep:
         )
         self.folder, self.path = scratch / "model", scratch / "m.gguf"
         self.outcomes, self.failures = Counter(), []
+        self._tokenizers, self._results = {}, {}
         self.fields = known_settings.config_fields(family) | known_settings.generation_keys()
 
     def run(self, groups):
@@ -217,7 +262,8 @@ class Sweep:
                     self._prepare(group.context)
                     edit(self.folder / group.file, {place: value})
                     self._try(group, place, value)
-                    if "sizes" in self.aspects and self._has_new_weights():
+                    is_about_weights = re.search("model.safetensors: ", self._refusal or "")
+                    if "sizes" in self.aspects and is_about_weights and self._has_new_weights():
                         self._try(group, place, value, " with its own weights")
         print(dict(self.outcomes))
         assert not self.failures, "\n".join(self.failures)
@@ -232,11 +278,12 @@ class Sweep:
 
     def _has_new_weights(self):
         """Only a tiny configuration gets them: one that lacks a size has billions of values."""
-        sizes = {key for key in tiny_models.SIZES if key.endswith(("_size", "_layers"))}
+        sizes = {"vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "n_embd"}
+        sizes |= {"num_experts", "num_local_experts", "vocab_size_per_layer_input", "n_layer"}
         config, weights = read_json(self.folder / CONFIG), self.folder / "model.safetensors"
         before = weights.stat().st_size
-        if all(config.get(key) for key in sizes):
-            attempt(tiny_models.remake_weights, self.folder)
+        if all(config.get(key) for key in sizes & read_json(self.original / CONFIG).keys()):
+            attempt(tiny_models.remake_weights, self.folder, tiny_models.loader_of(self.family))
         return weights.stat().st_size != before
 
     def _try(self, group, place, value, note=""):
@@ -259,6 +306,7 @@ class Sweep:
 
     def _outcome(self, group, place, key):
         said, message = self._convert()
+        self._refusal = message
         if message:
             # A step of the tokenizer goes by its stage's name, and an added token by that word.
             stage = place.partition("/")[0].replace("added_tokens_decoder", "added_tokens")
@@ -267,13 +315,18 @@ class Sweep:
             return "refused" if is_named else f"refused without its name: {message}"
         if key in self.fields and group.file != TOKENIZER and "gg doesn't know" in said:
             return "gg doesn't know it"
-        run, source = self.llama_cpp(self.path, TEXT), attempt(Source, self.folder)
+        digest = hashlib.sha256(self.path.read_bytes()).digest()
+        if digest not in self._results:
+            self._results[digest] = Result(self.path, self.family, self.llama_cpp)
+        result = self._results[digest]
+        source = attempt(Source, self.folder, self.family, self._tokenizers)
         if source is None:
             return "transformers fails"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            found = differences(source, run, self.path, self.aspects)
-            silent = [x for x in found if not is_owned_up_to(x, key, self.folder, run, said)]
+            found = differences(source, result, self.aspects)
+            evidence = key, self.folder, result.run, source, said
+            silent = [aspect for aspect in found if not is_owned_up_to(aspect, *evidence)]
         return f"{silent} differ; warnings: {said!r}" if silent else "warned" if found else "equal"
 
 
@@ -296,21 +349,35 @@ def sweep(family, original, tmp_path, llama_cpp):  # noqa: F811
     torch.set_num_threads(threads)
 
 
-def test_the_configuration(sweep):
-    sweep(trials.CONFIG_GROUPS, "sizes", "loading")
+@each_of(FAMILIES)
+def test_the_configuration(sweep, family, original):
+    read = (
+        known_settings.config_keys(family) | read_json(original / CONFIG).keys() | {*family.fixed}
+    )
+    groups = [
+        group._replace(values={key: group.values[key] for key in group.values if key in read})
+        for group in trials.CONFIG_GROUPS
+    ]
+    sweep([group for group in groups if group.values], "sizes", "loading")
 
 
+@each_of(ROTATING)
 def test_the_rope(sweep, family):
-    sweep([group for kind in family.rope_types for group in trials.rope_groups(kind)], "loading")
+    keys = trials.ROPE_VALUES if family in EACH_ROPE else ["rope_theta"]
+    kinds = family.rotary.types
+    sweep([group for kind in kinds for group in trials.rope_groups(kind, family, keys)], "loading")
 
 
+@each_of(FAMILIES[:1])
 def test_the_generation(sweep):
     sweep(trials.GENERATION_GROUPS, "sampling")
 
 
+@each_of(EACH_TOKENIZER)
 def test_the_tokenizers_options(sweep):
     sweep(trials.OPTION_GROUPS)
 
 
+@each_of(EACH_TOKENIZER)
 def test_the_tokenizer(sweep):
     sweep(trials.tokenizer_groups(known_settings.tokenizer_steps()))

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import importlib
 import inspect
 import json
@@ -23,13 +24,17 @@ SHARED_MODULES = (
 )
 
 
+@functools.cache
 def keys_read(code, holder):
     """The attributes and keys that some code takes from variables whose names match `holder`."""
+    return _keys_in(ast.parse(textwrap.dedent(inspect.getsource(code))), holder)
 
+
+def _keys_in(tree, holder):
     def is_holder(node):
         return re.fullmatch(holder, getattr(node, "id", None) or getattr(node, "attr", ""))
 
-    tree, found = ast.parse(textwrap.dedent(inspect.getsource(code))), []
+    found = []
     called = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
     for node in ast.walk(tree):
         match node:
@@ -54,12 +59,32 @@ def config_fields(family):
     return {field.name for field in dataclasses.fields(config_class)}
 
 
+_CONFIG = "(text_|layer_|decoder_)?config"
+
+
+@functools.cache
+def _shared_keys():
+    return set().union(*(keys_read(_module(name), _CONFIG) for name in SHARED_MODULES))
+
+
+@functools.cache
+def _keys_of_classes(model_type, head):
+    """Of a family's module, all but what only its multimodal wrapper runs."""
+    transformers = libraries()[1]
+    tree = ast.parse(inspect.getsource(inspect.getmodule(getattr(transformers, head))))
+    if model_type.endswith("_text"):
+        others = r"Vision|Audio|Multi[mM]odal|Conditional|Classification|(?<!Text)Model$|^get_"
+        tree.body = [node for node in tree.body if not re.search(others, getattr(node, "name", ""))]
+    return _keys_in(tree, _CONFIG)
+
+
 def config_keys(family):
     transformers = libraries()[1]
     config_class = transformers.CONFIG_MAPPING[family.model_type]
-    model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[config_class]
-    modules = [*map(_module, SHARED_MODULES), inspect.getmodule(model_class)]
-    keys = set().union(*(keys_read(m, "(text_|layer_|decoder_)?config") for m in modules))
+    head = family.class_prefix + next(iter(family.heads))
+    keys = (
+        _shared_keys() | _keys_of_classes(family.model_type, head) | set(config_class.attribute_map)
+    )
     keys |= keys_read(config_class.get_config_dict, "config_dict")
     keys |= keys_read(config_class.convert_rope_params_to_dict, "kwargs")
     keys |= keys_read(config_class.standardize_rope_params, "self")

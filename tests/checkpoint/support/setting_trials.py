@@ -8,7 +8,7 @@ import json
 from typing import NamedTuple
 
 import llama_folders as folders
-from tiny_models import IDS, NEXT_ID, PAD, START, STOP, TEMPLATE, TOOL, TURN
+from tiny_models import FULL, IDS, NEXT_ID, PAD, SLIDING, START, STOP, TEMPLATE, TOOL, TURN
 
 CONFIG, GENERATION = "config.json", "generation_config.json"
 TOKENIZER, OPTIONS = "tokenizer.json", "tokenizer_config.json"
@@ -48,9 +48,16 @@ CONFIG_VALUES = {
     "is_causal": (False, True, None),
     **each("attention_bias mlp_bias tie_word_embeddings use_sliding_window", True),
     **each("sliding_window attention_chunk_size max_window_layers", 1, 8),
-    "layer_types": (["full_attention", "sliding_attention"], ["chunked_attention"] * 2),
+    "layer_types": (
+        *([FULL, SLIDING], ["chunked_attention"] * 2),
+        lambda types: (types or [FULL] * 2)[::-1],
+        *(lambda types, at=at: [(types or [FULL])[at]] * len(types or "ab") for at in (0, -1)),
+    ),
     "kv_sharing_modes": (["own", "reuse"],),
-    "per_layer_config": ({"1": {"rms_norm_eps": 0.1}},),
+    "per_layer_config": (
+        *({"1": {"rms_norm_eps": 0.1}}, {"0": {"head_dim": 8}}, {"1": {"head_dim": 8}}),
+        lambda layers: {key: {"head_dim": 8, "num_key_value_heads": 4} for key in layers or ()},
+    ),
     "rope_parameters": (LINEAR, {"full_attention": LINEAR}, {"rope_theta": 300.0}),
     "rope_scaling": (LINEAR, {"type": "linear", "factor": 2.0, "rope_theta": 300.0}, {}),
     "rope_theta": (300.0,),
@@ -78,21 +85,85 @@ CONFIG_VALUES = {
     "name_or_path": ("owner/phi3",),
     **each("base_model_pp_plan base_model_tp_plan distributed_config encoder", {}),
     **each("is_heterogeneous sub_configs"),
+    # Experts
+    **each("num_experts num_local_experts", 6),
+    **each("num_experts_per_tok top_k_experts", 1, 3, 9),
+    **each("moe_intermediate_size shared_expert_intermediate_size", 16),
+    **each("router_aux_loss_coef router_jitter_noise swiglu_alpha swiglu_limit", 0.5),
+    **each("output_router_logits norm_topk_prob enable_moe_block", True, False),
+    "decoder_sparse_step": (2,),
+    "mlp_only_layers": ([0],),
+    # SmolLM3 and Phi-3
+    "no_rope_layers": ([1, 0, 1, 1], [1, 1, 1, 0, 0]),
+    "no_rope_layer_interval": (2,),
+    **each("resid_pdrop embd_pdrop attn_pdrop", 0.5),
+    # Qwen3.5
+    "linear_conv_kernel_dim": (1, 3),
+    **each("linear_key_head_dim linear_value_head_dim", 8),
+    "linear_num_key_heads": (1, 3, 4, 6),
+    "linear_num_value_heads": (2, 4),
+    **each("full_attention_interval sliding_window_pattern", 1, 2, 3),
+    # Gemma
+    "hidden_activation": ("gelu", "gelu_new", "silu"),
+    **each("final_logit_softcapping attn_logit_softcapping rope_local_base_freq", 2.0),
+    "query_pre_attn_scalar": (4,),
+    "use_bidirectional_attention": (True, "all", "vision"),
+    **each("attention_k_eq_v use_double_wide_mlp", True, False),
+    "global_head_dim": (8,),
+    "num_global_key_value_heads": (1, 4),
+    "num_kv_shared_layers": (0, 1, 2, 3),
+    "hidden_size_per_layer_input": (0, 4),
+    "vocab_size_per_layer_input": (352,),
+    # GPT-2, BERT and XLM-RoBERTa
+    **{
+        "n_embd": (32,),
+        "n_inner": (16,),
+        "n_layer": (1, 3),
+        "n_head": (2, 3),
+        "n_positions": (200,),
+    },
+    "activation_function": ("gelu_pytorch_tanh", "relu"),
+    **each("layer_norm_epsilon layer_norm_eps", 0.1),
+    **each("scale_attn_weights summary_use_proj summary_proj_to_labels", False),
+    **each("scale_attn_by_inverse_layer_idx reorder_and_upcast_attn", True),
+    **each("add_cross_attention is_decoder", True),
+    **each("summary_first_dropout hidden_dropout_prob attention_probs_dropout_prob", 0.5),
+    **{"summary_type": ("mean",), "summary_activation": ("tanh",), "type_vocab_size": (1, 3)},
+    "position_embedding_type": ("relative_key",),
 }
+
+
+def _some(keys):
+    return {key: CONFIG_VALUES[key] for key in keys.split()}
+
+
 OLD_ROPE = {"rope_parameters": ABSENT, "rope_theta": 300.0}
 QWEN_WINDOW = {"layer_types": ABSENT, "use_sliding_window": True, "sliding_window": 8}
 CONFIG_GROUPS = [
     Group(CONFIG, CONFIG_VALUES),
     Group(
         CONFIG,
-        {key: CONFIG_VALUES[key] for key in ("rope_scaling", "rope_theta")},
+        _some("rope_scaling rope_theta rope_local_base_freq partial_rotary_factor"),
         {CONFIG: OLD_ROPE},
     ),
-    Group(CONFIG, {"rope_scaling": (LINEAR,)}, {CONFIG: {"rope_parameters/rope_theta": 300.0}}),
+    Group(
+        CONFIG, {"rope_scaling": (LINEAR,)}, {CONFIG: {"rope_parameters": {"rope_theta": 300.0}}}
+    ),
     Group(
         CONFIG, {"max_window_layers": (0, 1, 2), "sliding_window": (256,)}, {CONFIG: QWEN_WINDOW}
     ),
-    Group(CONFIG, each("num_hidden_layers", 1, 3), {CONFIG: {"layer_types": ABSENT}}),
+    Group(
+        CONFIG,
+        each("num_hidden_layers", 1, 3, 7)
+        | _some("full_attention_interval sliding_window_pattern no_rope_layer_interval"),
+        {CONFIG: dict.fromkeys(("layer_types", "no_rope_layers", "per_layer_config"), ABSENT)},
+    ),
+    Group(CONFIG, _some("sliding_window attention_chunk_size"), {CONFIG: {"layer_types": ABSENT}}),
+    Group(
+        CONFIG,
+        _some("global_head_dim num_global_key_value_heads attention_k_eq_v"),
+        {CONFIG: {"per_layer_config": ABSENT}},
+    ),
     Group(
         CONFIG, {"hidden_size": (32,), "num_key_value_heads": (4,)}, {CONFIG: {"head_dim": ABSENT}}
     ),
@@ -119,17 +190,31 @@ ROPE_VALUES = {
     **each("beta_fast high_freq_factor", 8.0),
     **each("short_factor long_factor", [2.0] * 8),
     "truncate": (False,),
-    "mrope_section": ([2, 3, 3],),
+    "mrope_section": ([2, 3, 3], [3, 3, 2]),
 }
 
 
-def rope_groups(kind):
-    context = {
-        CONFIG: {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0} | ROPE_TYPES[kind]}
-    }
-    values = {f"rope_parameters/{key}": values for key, values in ROPE_VALUES.items()}
+def rope_groups(kind, family, keys=ROPE_VALUES):
+    """Where each kind of layer has a rope of its own, `kind` is that of the full ones."""
+    rope = {"rope_type": kind, "rope_theta": 500.0} | ROPE_TYPES[kind]
+    homes = ["rope_parameters"]
+    if family.rotary.local_theta:
+        rope = {FULL: rope, SLIDING: {"rope_type": "default", "rope_theta": 200.0}}
+        homes = [f"rope_parameters/{layer}" for layer in rope][: 2 if kind == "default" else 1]
+    values = {f"{home}/{key}": ROPE_VALUES[key] for home in homes for key in keys}
     values |= each("original_max_position_embeddings max_position_embeddings", 32)
-    return [Group(CONFIG, values, context)]
+    context = {
+        "rope_parameters": rope,
+        "original_max_position_embeddings": ABSENT,
+        "partial_rotary_factor": 1.0,
+    }
+    if kind == "longrope":
+        context["original_max_position_embeddings"] = 64
+    return [
+        Group(
+            CONFIG, values, {CONFIG: context if family.rotary.share else {"rope_parameters": rope}}
+        )
+    ]
 
 
 GENERATION_VALUES = {
