@@ -17,11 +17,33 @@ _COMMON = {"vocab_size": VOCABULARY, "hidden_size": 64, "intermediate_size": 96}
 _COMMON |= {"num_hidden_layers": 2, "num_attention_heads": 4}
 _DECODER = _COMMON | {"num_key_value_heads": 2, "head_dim": 16, "tie_word_embeddings": True}
 _DECODER |= {"bos_token_id": 1, "eos_token_id": None, "pad_token_id": 0}
+_EXPERTS = {"num_experts_per_tok": 2}
+_QWEN_EXPERTS = _EXPERTS | {"num_experts": 4, "moe_intermediate_size": 32}
+_WINDOWS = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
+_QWEN3_5 = _DECODER | {"layer_types": ["linear_attention", "full_attention"]}
+_QWEN3_5 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+_QWEN3_5 |= {"linear_key_head_dim": 8, "linear_value_head_dim": 16}
+_GEMMA4 = _DECODER | _WINDOWS | {"num_hidden_layers": 4, "num_kv_shared_layers": 2}
+_GEMMA4 |= {"layer_types": 2 * _WINDOWS["layer_types"], "attention_k_eq_v": True}
+_GEMMA4 |= {"global_head_dim": 32, "num_global_key_value_heads": 1}
+_GEMMA4 |= {"vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 32}
+_GEMMA4 |= {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
+_GEMMA4 |= {"moe_intermediate_size": 32}
 _SETTINGS = {
     "bert": _COMMON,
     "llama": _DECODER,
     "qwen3": _DECODER,
     "mistral": _DECODER | {"sliding_window": 4},
+    "mixtral": _DECODER | _EXPERTS | {"num_local_experts": 4, "sliding_window": 6},
+    "qwen3_moe": _DECODER | _QWEN_EXPERTS | {"mlp_only_layers": [1], "norm_topk_prob": False},
+    "qwen3_5_text": _QWEN3_5,
+    "qwen3_5_moe_text": _QWEN3_5 | _QWEN_EXPERTS | {"shared_expert_intermediate_size": 32},
+    "gpt_oss": _DECODER | _EXPERTS | _WINDOWS | {"num_local_experts": 4},
+    "phi3": _DECODER | {"partial_rotary_factor": 0.75, "sliding_window": 5},
+    "smollm3": _DECODER | {"no_rope_layer_interval": 2},
+    "gemma2": _DECODER | _WINDOWS | {"attn_logit_softcapping": 1.5, "query_pre_attn_scalar": 4},
+    "gemma3_text": _DECODER | _WINDOWS | {"query_pre_attn_scalar": 9},
+    "gemma4_text": _GEMMA4,
     "gpt2": {"vocab_size": VOCABULARY, "n_embd": 64, "n_layer": 2, "n_head": 4}
     | {"bos_token_id": 1, "eos_token_id": None, "pad_token_id": 0},
     "t5": {"vocab_size": VOCABULARY, "d_model": 64, "d_ff": 96, "d_kv": 16, "num_layers": 2}
@@ -38,10 +60,13 @@ def enliven(model):
             noise = torch.randn(parameter.shape, generator=random)
             if not parameter.requires_grad:  # a table that the model computes, and doesn't save
                 continue
-            if parameter.dim() == 2 and "relative" not in name:
+            if (parameter.dim() == 2 and "relative" not in name) or "experts." in name:
                 parameter.copy_(0.7 * noise * min(parameter.shape[1], 64) ** -0.5)
             elif parameter.is_floating_point():
                 parameter.add_(noise, alpha=0.1 if parameter.dim() < 3 else 0.01)
+        for name, buffer in model.named_buffers():
+            if name.endswith("layer_scalar"):
+                buffer.fill_(0.8)
     return model.eval()
 
 

@@ -13,7 +13,8 @@ from gg import cpu
 from gg.torch._adoption import adopt, disown, has_hooks, has_own_forward, original_class
 from gg.torch._arrays import DTYPES, as_array
 from gg.torch._attention import Attention, is_on_sdpa
-from gg.torch._formats import parse_format
+from gg.torch._experts import Experts, routers_of
+from gg.torch._formats import EXACT, parse_format
 from gg.torch._fused import Fused
 from gg.torch._kinds import kind_of
 from gg.torch._layers import Holder
@@ -85,12 +86,16 @@ class _Place(NamedTuple):
         kind = kind_of(original_class(self.module))
         return kind if kind and issubclass(kind, Holder) and self.name in kind._gg_weights else None
 
+    @property
+    def is_transposed(self) -> bool:
+        return self.kind is not None and self.kind._gg_is_transposed(self.module)
+
 
 class Weight:
     """A parameter or a buffer, and every place that holds it. It is packed for all or for none."""
 
-    def __init__(self, places: list[_Place]) -> None:
-        self._places = places
+    def __init__(self, places: list[_Place], is_router: bool) -> None:
+        self._places, self._is_router = places, is_router
 
     @property
     def tensor(self) -> Any:
@@ -102,9 +107,9 @@ class Weight:
             (type(tensor) is nn.Parameter or is_whole(tensor))
             and tensor.layout == torch.strided
             and tensor.dtype in DTYPES
-            and tensor.dim() == 2
+            and tensor.dim() == (3 if Experts in self._kinds() else 2)
             and tensor.numel() > 0
-            and len({kind and kind._gg_transposed for kind in self._kinds()}) == 1
+            and len({place.is_transposed for place in self._places}) == 1
             and all(
                 place.kind
                 and place.module not in kept
@@ -121,10 +126,12 @@ class Weight:
         return any(kind is not Holder for kind in self._kinds())
 
     def pack(self, format: str | None) -> None:
-        tensor, transposed = self.tensor, self._kinds()[0]._gg_transposed
+        tensor, transposed = self.tensor, self._places[0].is_transposed
+        if self._is_router and format:  # A last bit there can choose another expert.
+            format = EXACT
         if not is_whole(tensor, transposed):
             values = as_array(tensor.decode() if isinstance(tensor, PackedWeight) else tensor)
-            rows = values.T if transposed else values
+            rows = values.swapaxes(-1, -2) if transposed else values
             tensor = weight_on(Matrix(rows.shape, lambda: rows), tensor.dtype, transposed)
         tensor.matrix.pack(format)
         for place, kind in zip(self._places, self._kinds(), strict=True):
@@ -143,7 +150,8 @@ def weights_of(model: nn.Module) -> list[Weight]:
             if tensor is not None:
                 identity = tensor.matrix if is_whole(tensor) else tensor  # type: ignore[attr-defined]
                 places[id(identity)].append(_Place(module, name))
-    return [Weight(each) for each in places.values()]
+    routers = routers_of(model)
+    return [Weight(each, each[0].module in routers) for each in places.values()]
 
 
 def adopt_blocks(model: nn.Module, kept: set[nn.Module]) -> None:

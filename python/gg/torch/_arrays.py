@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gg import cpu
+
 Array: TypeAlias = NDArray[Any]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -27,6 +29,15 @@ def as_array(tensor: torch.Tensor) -> Array:
 
 def optional_array(tensor: torch.Tensor | None) -> Array | None:
     return None if tensor is None else as_array(tensor)
+
+
+def float32(array: Array) -> Array:
+    return array if array.itemsize == 4 else cpu.cast(array, "float32")
+
+
+def rounded(array: Array, dtype: torch.dtype) -> torch.Tensor:
+    """Of float32 values."""
+    return as_tensor(array if dtype is torch.float32 else cpu.cast(array, DTYPES[dtype]))
 
 
 def as_tensor(array: Array) -> torch.Tensor:

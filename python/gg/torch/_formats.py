@@ -1,11 +1,13 @@
 """From a weight's values and the format that was asked for, to a `Packed`."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gg import cpu
-from gg._quantized import BLOCK_FORMATS, Quantized
+from gg._quantized import BLOCK_FORMATS, WRITABLE_FORMATS, Quantized
 from gg.checkpoint._models.mixes import type_that_fits
 from gg.torch._arrays import Array
 
@@ -20,14 +22,14 @@ _LEAST_FOR_BLOCKS = 2.0**-12
 
 def parse_format(function: str, format: Any) -> str:
     """The name of a block format, or NumPy's name for a float type."""
-    if isinstance(format, str) and format.upper() in BLOCK_FORMATS:
+    if isinstance(format, str) and format.upper() in WRITABLE_FORMATS:
         return format.upper()
     try:
         name = cpu.cast(np.empty(0, np.float32), format).dtype.name
     except (TypeError, ValueError):
         name = ""
     if name not in _FLOAT_TYPES:
-        choices = ", ".join([*BLOCK_FORMATS, *_FLOAT_TYPES])
+        choices = ", ".join([*WRITABLE_FORMATS, *_FLOAT_TYPES])
         raise ValueError(
             f"{function}: format is {format!r}; expected one of {choices}. For a mix such as "
             "Q4_K_M, make a GGUF with gg convert, and pass that to gg.torch.load"
@@ -37,6 +39,13 @@ def parse_format(function: str, format: Any) -> str:
 
 def format_of(values: Values) -> str:
     return values.format if isinstance(values, Quantized) else values.dtype.name
+
+
+def joined(parts: Sequence[Values], axis: int) -> Values:
+    """In float32, unless all are of one format."""
+    if len(set(map(format_of, parts))) > 1:
+        parts = [cpu.cast(part, "float32") for part in parts]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)  # type: ignore[arg-type]
 
 
 def pack_as(values: Values, format: str | None) -> cpu.Packed:
@@ -55,7 +64,7 @@ def pack_as(values: Values, format: str | None) -> cpu.Packed:
 
 def _rounded(values: Values, format: str) -> Values:
     if format in BLOCK_FORMATS:
-        format = type_that_fits(format, values.shape[1])
+        format = type_that_fits(format, values.shape[-1])
     try:
         if format in BLOCK_FORMATS:
             return _quantized(values, format)
@@ -69,7 +78,7 @@ def _rounded(values: Values, format: str) -> Values:
 
 
 def _is_tiny(values: Values) -> bool:
-    if isinstance(values, Quantized) or abs(float(values[0, 0])) >= _LEAST_FOR_BLOCKS:
+    if isinstance(values, Quantized) or abs(float(values.flat[0])) >= _LEAST_FOR_BLOCKS:
         return False
     return 0 < max(float(cpu.max(values)), -float(cpu.min(values))) < _LEAST_FOR_BLOCKS
 
@@ -79,7 +88,7 @@ def _quantized(values: Values, format: str) -> Values:
         return values
     if not isinstance(values, Quantized) and values.itemsize > 1:
         return cpu.quantize(values, format)
-    rows = max(1, _PIECE_VALUES // values.shape[1])
+    rows = max(1, _PIECE_VALUES // math.prod(values.shape[1:]))
     pieces = (values[first : first + rows] for first in range(0, len(values), rows))
     blocks = [cpu.quantize(cpu.cast(piece, "float32"), format).data for piece in pieces]
     return Quantized(np.concatenate(blocks), format)

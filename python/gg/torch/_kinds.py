@@ -7,6 +7,7 @@ from torch import nn
 from gg.torch import _layers
 from gg.torch._adoption import Adopted, adopted_class, full_name
 from gg.torch._attention import Attention, asks_for_attention
+from gg.torch._experts import ROUTED, Experts, has_experts_forward
 from gg.torch._fused import FUSED
 from gg.torch._padding import IgnoresPadding, may_ignore_padding
 
@@ -15,6 +16,10 @@ _EXACT_CLASSES: dict[str, type[Adopted]] = {
     "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": _layers.Linear,
     "torch.nn.modules.activation.MultiheadAttention": _layers.MultiheadAttention,
     "transformers.pytorch_utils.Conv1D": _layers.Conv1D,
+    **{
+        f"transformers.models.{family}.modeling_{family}.{name}TopKRouter": _layers.Router
+        for family, name in ROUTED.items()
+    },
     **FUSED,
 }
 
@@ -26,6 +31,8 @@ def kind_of(cls: type[nn.Module]) -> type[Adopted] | None:
         return None
     if issubclass(cls, nn.Embedding):
         return _layers.Holder
+    if has_experts_forward(cls):
+        return Experts
     if asks_for_attention(cls):
         return Attention
     return IgnoresPadding if may_ignore_padding(cls) else None

@@ -20,6 +20,10 @@ class Holder(Adopted):
     _gg_weights: ClassVar[tuple[str, ...]] = ("weight",)
     _gg_transposed: ClassVar[bool] = False
 
+    @classmethod
+    def _gg_is_transposed(cls, module: nn.Module) -> bool:
+        return cls._gg_transposed
+
     def _gg_packed(self) -> Iterator[tuple[str, Any]]:
         return ((name, each) for name, each in self._parameters.items() if is_whole(each))
 
@@ -81,6 +85,10 @@ class Conv1D(Linear):
 
     def __repr__(self) -> str:
         return f"{self._get_name()}(nf={self.nf}, nx={self.nx}, {self.extra_repr()})"
+
+
+class Router(Holder):
+    """It gives its weight to `F.linear`."""
 
 
 class MultiheadAttention(Holder):

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from gg import cpu
-from gg.torch._arrays import DTYPES, Array, as_array, as_tensor, optional_array
+from gg.torch._arrays import DTYPES, as_array, as_tensor, optional_array, rounded
+from gg.torch._masks import attend
 from gg.torch._matrix import Matrix, find
 from gg.torch._threads import on_torch_threads
 
@@ -49,30 +49,25 @@ def result_type(x: Tensor) -> torch.dtype:
 
 
 @on_torch_threads
-def multiply(x: Tensor, weight: cpu.Packed, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-    return as_tensor(cpu.linear(as_array(x), weight, optional_array(bias), dtype=DTYPES[dtype]))
+def multiply(
+    x: Tensor, matrix: Matrix, rows: tuple[int, int], bias: Tensor | None, dtype: torch.dtype
+) -> Tensor:
+    inputs, weight = matrix.inputs(as_array(x)), matrix.rows(*rows)
+    return as_tensor(cpu.linear(inputs, weight, optional_array(bias), dtype=DTYPES[dtype]))
+
+
+@on_torch_threads
+def multiply_by_experts(x: Tensor, matrix: Matrix, ids: Tensor, bias: Tensor | None) -> Tensor:
+    return as_tensor(matrix.by_experts(as_array(x), ids.numpy(), optional_array(bias)))
 
 
 @on_torch_threads
 def look_up(ids: Tensor, matrix: Matrix, dtype: torch.dtype) -> Tensor:
-    return as_tensor(cpu.get_rows(matrix.packed, ids.numpy(), DTYPES[dtype]))
-
-
-def attend(
-    q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float | None, out: Array
-) -> None:
-    """Attention on (batch, heads, tokens, size), with torch's meaning of `causal`."""
-    if causal:
-        k, v = k[:, :, : q.shape[2]], v[:, :, : q.shape[2]]
-    if mask is None or mask.dtype != bool or not mask.size or mask[..., -1, 0].all():
-        cpu.attention(q, k, v, mask=mask, causal=causal, scale=scale, out=out)
-        return
-    # The order of the sums follows the keys' positions, so padding on the left is cut off.
-    for i, seen in enumerate(np.broadcast_to(mask, (len(q), *mask.shape[1:3], k.shape[2]))):
-        keys = slice(seen.any(axis=(0, 1)).argmax(), None)
-        cpu.attention(
-            q[i], k[i, :, keys], v[i, :, keys], mask=seen[..., keys], scale=scale, out=out[i]
-        )
+    if matrix.is_plain:
+        return as_tensor(cpu.get_rows(matrix.packed, ids.numpy(), DTYPES[dtype]))
+    rows = cpu.get_rows(matrix.packed, ids.numpy(), "float32")
+    rows = rows if matrix.columns is None else rows.take(matrix.columns.argsort(), -1)
+    return rounded(rows if matrix.multiplier is None else rows * matrix.multiplier, dtype)
 
 
 @on_torch_threads
@@ -110,7 +105,7 @@ def linear_op(
     x: Tensor, handle: Tensor, first: int, count: int, bias: Tensor | None, dtype: torch.dtype
 ) -> Tensor:
     """The product with `count` rows of a matrix."""
-    return multiply(x, find(handle).rows(first, count), bias, dtype).contiguous()
+    return multiply(x, find(handle), (first, count), bias, dtype).contiguous()
 
 
 @linear_op.register_fake
@@ -118,6 +113,18 @@ def _empty_linear(
     x: Tensor, handle: Tensor, first: int, count: int, bias: Tensor | None, dtype: torch.dtype
 ) -> Tensor:
     return x.new_empty((*x.shape[:-1], count), dtype=dtype)
+
+
+@torch.library.custom_op("gg::expert_linear", mutates_args=())
+def expert_linear_op(x: Tensor, handle: Tensor, n: int, ids: Tensor, bias: Tensor | None) -> Tensor:
+    return multiply_by_experts(x, find(handle), ids, bias).contiguous()
+
+
+@expert_linear_op.register_fake
+def _empty_by_experts(
+    x: Tensor, handle: Tensor, n: int, ids: Tensor, bias: Tensor | None
+) -> Tensor:
+    return x.new_empty((*ids.shape, n), dtype=torch.float32)
 
 
 @torch.library.custom_op("gg::embedding", mutates_args=())

@@ -1,5 +1,6 @@
 """The tensor that stands where a weight stood, for the code that reads `layer.weight`."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,11 +11,12 @@ from gg import cpu
 from gg._quantized import BLOCK_FORMATS
 from gg.torch import _operators as operators
 from gg.torch._arrays import DTYPES, as_array
-from gg.torch._matrix import Matrix, find
+from gg.torch._matrix import Matrix, find, side_by_side, stacked
 
 _aten = torch.ops.aten
 # Blocks follow these with their scales. Rounding again would lose most of a small sum.
 _SCALINGS = (_aten.mul_.Tensor, _aten.div_.Tensor)
+_JOININGS = (_aten.stack.default, _aten.cat.default)
 
 
 class PackedWeight(Tensor):
@@ -27,7 +29,7 @@ class PackedWeight(Tensor):
     handle: Tensor
     matrix_shape: tuple[int, ...]
     rows: tuple[int, int] | None
-    """The first and the number of the matrix's rows, if the view is just some of those."""
+    """The first and the number of the matrix's rows or experts, if the view is just those."""
     is_transposed: bool
     """Whether it is the transpose of those rows."""
 
@@ -35,6 +37,7 @@ class PackedWeight(Tensor):
     def __new__(
         cls: type["PackedWeight"], handle: Tensor, matrix_shape: tuple[int, ...], like: Tensor
     ) -> "PackedWeight":
+        size: Any
         size, strides, offset = like.shape, like.stride(), like.storage_offset()
         self: PackedWeight = Tensor._make_wrapper_subclass(
             cls, size, strides, offset, dtype=like.dtype, device=torch.device("cpu")
@@ -42,11 +45,13 @@ class PackedWeight(Tensor):
         self.handle, self.matrix_shape, self.rows = handle, matrix_shape, None
         if type(handle) is Tensor:  # and not the compiler's stand-in
             self.matrix = find(handle.numpy())
-        width = matrix_shape[1]
-        self.is_transposed = strides == (1, width) and width != 1
-        step = -1 if self.is_transposed else 1
-        if strides[::step] == (width, 1) and size[::step][1] == width and offset % width == 0:
-            self.rows = (int(offset // width), size[::step][0])
+        width, pitch = matrix_shape[-1], math.prod(matrix_shape[1:])
+        self.is_transposed = strides[-2:] == (1, width) and width != 1
+        if self.is_transposed:
+            size, strides = _last_two_swapped(size), _last_two_swapped(strides)
+        is_laid_out = strides == (*(pitch, width)[: len(matrix_shape) - 1], 1)
+        if is_laid_out and size[1:] == matrix_shape[1:] and offset % pitch == 0:
+            self.rows = (int(offset // pitch), size[0])
         return self
 
     def __init__(self, handle: Tensor, matrix_shape: tuple[int, ...], like: Tensor) -> None:
@@ -66,6 +71,8 @@ class PackedWeight(Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
+        if func in _JOININGS and (matrix := _joined_on_disk(func, *args, **kwargs)):
+            return weight_on(matrix, args[0][0].dtype)
         if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
             return result  # Under inference_mode, composite operators come here whole.
         if func is _aten.copy_.default and is_whole(args[0]):
@@ -102,7 +109,7 @@ class PackedWeight(Tensor):
 
     def _assign(self, values: Tensor) -> "PackedWeight":
         values = values.detach().to("cpu", self.dtype, copy=True).expand(self.shape)
-        rows = values.T if self.is_transposed else values
+        rows = values.mT if self.is_transposed else values
         # Rounding decoded blocks again would move them.
         if not torch.equal(rows, self.matrix.decode(self.dtype)):
             self.matrix.pack(self.matrix.format, as_array(rows))
@@ -139,13 +146,16 @@ class PackedWeight(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not is_whole(self):
             return self.decode().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
-        return restore_weight, (self.matrix.packed, self.dtype, self.is_transposed)
+        matrix = self.matrix
+        more = () if matrix.is_plain else (matrix.packs[1:], matrix.columns, matrix.multiplier)
+        return restore_weight, (matrix.packed, self.dtype, self.is_transposed, *more)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if not is_whole(self):
             return self.decode()
         if id(self.matrix) not in memo:  # A Packed never changes, so the copy shares it.
-            memo[id(self.matrix)] = _holding(self.matrix.packed)
+            matrix = self.matrix
+            memo[id(matrix)] = _holding(matrix.packs, matrix.columns, matrix.multiplier)
         return weight_on(memo[id(self.matrix)], self.dtype, self.is_transposed)
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
@@ -160,6 +170,23 @@ class PackedWeight(Tensor):
         return PackedWeight(inner["handle"], matrix_shape, like)
 
 
+def _last_two_swapped(sizes: Any) -> tuple[int, ...]:
+    return (*sizes[:-2], sizes[-1], sizes[-2])
+
+
+def _joined_on_disk(func: Any, weights: Any, dim: int = 0) -> Matrix | None:
+    """transformers joins a checkpoint's experts as it places them, which mustn't read them all."""
+    if not all(is_whole(each, False) and hasattr(each, "matrix") for each in weights):
+        return None
+    matrices = [each.matrix for each in weights]
+    if any(each.packs or not each.is_plain or each.shape != matrices[0].shape for each in matrices):
+        return None
+    if (func, len(matrices[0].shape), dim) == (_aten.stack.default, 2, 0):
+        return stacked(matrices)
+    is_beside = (func, len(matrices[0].shape), dim) == (_aten.cat.default, 3, 1)
+    return side_by_side(matrices) if is_beside else None
+
+
 def _refuse_change(weight: PackedWeight) -> None:
     raise RuntimeError(
         "gg.torch: a packed weight can't be changed in place. Change the model, or merge its "
@@ -171,6 +198,7 @@ def holds_rows(weight: object, transposed: bool) -> bool:
     return (
         isinstance(weight, PackedWeight)
         and weight.rows is not None
+        and len(weight.matrix_shape) == 2
         and weight.is_transposed == transposed
     )
 
@@ -187,21 +215,30 @@ def weight_on(matrix: Matrix, dtype: torch.dtype, transposed: bool = False) -> P
     """A frozen parameter."""
     with torch.inference_mode(False):
         like = torch.empty(matrix.shape, dtype=dtype, device="meta")
-        weight = PackedWeight(matrix.handle, matrix.shape, like.T if transposed else like)
+        weight = PackedWeight(matrix.handle, matrix.shape, like.mT if transposed else like)
     weight._is_param = True
     return weight
 
 
-def _holding(packed: cpu.Packed) -> Matrix:
-    matrix = Matrix(packed.shape, packed.unpack)
+def _holding(packs: tuple[cpu.Packed, ...], columns: Any, multiplier: Any) -> Matrix:
+    packed = packs[0]
+    shape = (*packed.shape[:-2], sum(each.shape[-2] for each in packs), packed.shape[-1])
+    matrix = Matrix(shape, packed.unpack, columns, multiplier)
     is_exact = packed.compute == "float32" and packed.format in BLOCK_FORMATS
-    matrix.hold(packed, "float32" if is_exact else packed.format)
+    matrix.hold(packs, "float32" if is_exact else packed.format)
     return matrix
 
 
-def restore_weight(packed: cpu.Packed, dtype: torch.dtype, transposed: bool) -> PackedWeight:
-    """Pickles call this as `gg.torch._restore_weight`, so its arguments can never change."""
-    return weight_on(_holding(packed), dtype, transposed)
+def restore_weight(
+    packed: cpu.Packed,
+    dtype: torch.dtype,
+    transposed: bool,
+    beside: tuple[cpu.Packed, ...] = (),
+    columns: Any = None,
+    multiplier: Any = None,
+) -> PackedWeight:
+    """Pickles call this as `gg.torch._restore_weight`, so its arguments can only grow."""
+    return weight_on(_holding((packed, *beside), columns, multiplier), dtype, transposed)
 
 
 restore_weight.__module__, restore_weight.__qualname__ = "gg.torch", "_restore_weight"
@@ -220,7 +257,7 @@ def linear(x: Tensor, weight: Any, bias: Tensor | None = None) -> Tensor:
             f"gg.torch: a layer's input is {x.dtype} of shape {tuple(x.shape)}; expected float32, "
             f"bfloat16 or float16, with {weight.matrix_shape[1]} values in the last axis"
         )
-    return operators.multiply(x, weight.matrix.rows(first, count), bias, dtype)
+    return operators.multiply(x, weight.matrix, weight.rows, bias, dtype)
 
 
 def embedding(ids: Tensor, weight: Any) -> Tensor:

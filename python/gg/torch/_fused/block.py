@@ -10,10 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from gg import cpu
 from gg.torch import _operators as operators
 from gg.torch._adoption import CACHE_ATTRIBUTE, Adopted, Forward, has_own_forward, original_class
-from gg.torch._arrays import DTYPES, Array, as_array, as_tensor
+from gg.torch._arrays import Array, as_array, float32, rounded
 from gg.torch._threads import on_torch_threads
 from gg.torch._weight import is_whole
 
@@ -90,14 +89,6 @@ class ArrayPlan(Plan):
 def key_of(module: nn.Module) -> str:
     cls = original_class(module)
     return f"{cls.__module__.rpartition('.modeling_')[2]}.{cls.__name__}"
-
-
-def float32(array: Array) -> Array:
-    return array if array.itemsize == 4 else cpu.cast(array, "float32")
-
-
-def rounded(array: Array, dtype: torch.dtype) -> Tensor:
-    return as_tensor(array if dtype is torch.float32 else cpu.cast(array, DTYPES[dtype]))
 
 
 class _Binding:

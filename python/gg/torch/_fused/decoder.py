@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from gg import cpu
-from gg.torch._arrays import Array, as_array, optional_array
+from gg.torch._arrays import Array, as_array, float32, optional_array, rounded
 from gg.torch._attention import is_causal_call
-from gg.torch._fused.block import Fused, Unfit, float32, key_of, rounded
+from gg.torch._fused.block import Fused, Unfit, key_of
 from gg.torch._fused.layer import Layer, cache_of
 from gg.torch._fused.parts import GATED, LLAMA_LIKE, MLP, Heads, Norm, Projection
-from gg.torch._operators import attend, refuse_gradient
+from gg.torch._masks import attend
+from gg.torch._operators import refuse_gradient
 
 # Their `update` needs only the keys, the values and the layer's number.
 _CACHES = ("DynamicCache", "StaticCache")

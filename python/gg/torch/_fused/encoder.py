@@ -15,7 +15,7 @@ from gg.torch._attention import is_causal_call
 from gg.torch._fused.block import Fused, key_of
 from gg.torch._fused.layer import Layer, cache_of
 from gg.torch._fused.parts import MLP, Heads, MLPNames, Norm, Projection
-from gg.torch._operators import attend
+from gg.torch._masks import attend
 from gg.torch._padding import padding_is_unread
 
 # A batch runs in slices of about this many tokens for each thread, which stay in its cache.

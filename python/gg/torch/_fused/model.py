@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gg.torch._arrays import as_array
+from gg.torch._arrays import as_array, float32, rounded
 from gg.torch._attention import attends_on_gg, is_set
-from gg.torch._fused.block import Fused, Plan, Unfit, float32, rounded
+from gg.torch._fused.block import Fused, Plan, Unfit
 from gg.torch._fused.encoder import SLICE_TOKENS, Encoder, FusedEncoder
 
 

@@ -8,22 +8,14 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from gg import cpu
-from gg.torch._adoption import full_name, original_class
+from gg.torch._adoption import original_class
 from gg.torch._arrays import Array, optional_array
 from gg.torch._attention import Attention
 from gg.torch._fused.block import ArrayPlan, Fused, Unfit, key_of
+from gg.torch._gates import activation_name
 from gg.torch._layers import Linear
 from gg.torch._weight import is_whole
 
-_ACTIVATIONS = {
-    "torch.nn.modules.activation.ReLU": "relu",
-    "torch.nn.modules.activation.SiLU": "silu",
-    "transformers.activations.SiLUActivation": "silu",
-    "transformers.activations.GELUActivation": "gelu_erf",
-    "transformers.activations.GELUTanh": "gelu",
-    "transformers.activations.NewGELUActivation": "gelu",
-    "transformers.activations.QuickGELUActivation": "gelu_quick",
-}
 LLAMA_LIKE = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
 _WITH_LLAMA_PARTS = LLAMA_LIKE | {"smollm3": "SmolLM3", "granite": "Granite"}
 
@@ -36,7 +28,9 @@ class Projection:
         self.matrix, self.bias = weight.matrix, optional_array(layer.bias)  # type: ignore[arg-type]
 
     def __call__(self, x: Array, residual: Array | None, out: Array | None = None) -> Array:
-        return cpu._fused_linear(x, self.matrix.packed, self.bias, residual=residual, out=out)
+        return cpu._fused_linear(
+            self.matrix.inputs(x), self.matrix.packed, self.bias, residual=residual, out=out
+        )
 
 
 class Heads:
@@ -47,6 +41,8 @@ class Heads:
             raise Unfit
         parts = [Projection(getattr(attention, name)) for name in names]
         self._matrices = [part.matrix for part in parts]
+        if not all(matrix.is_plain for matrix in self._matrices):
+            raise Unfit
         self._biases = [part.bias for part in parts]
         self.size: int = getattr(attention, "head_dim", None) or attention.attention_head_size  # type: ignore[assignment]
 
@@ -112,8 +108,10 @@ class MLP(ArrayPlan):
         part = functools.partial(nn.Module.get_submodule, module)
         self._first, self._last = Projection(part(names.first)), Projection(part(names.last))
         self._up = Projection(part(names.up)) if names.up else None
-        self._activation: Any = _ACTIVATIONS.get(full_name(type(part(names.activation))))
-        if self._activation is None:
+        self._activation: Any = activation_name(part(names.activation))
+        if self._activation is None or not all(
+            p.matrix.is_plain for p in (self._first, self._up) if p
+        ):
             raise Unfit
         self.width = self._first.matrix.shape[1]
 

@@ -14,13 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gg.torch._arrays import Array, as_array, as_tensor
-from gg.torch._fused.block import Fused, Unfit, float32, rounded
+from gg.torch._arrays import Array, as_array, as_tensor, float32, rounded
+from gg.torch._fused.block import Fused, Unfit
 from gg.torch._fused.decoder import Decoder, FusedDecoder
 from gg.torch._fused.layer import cache_of
 from gg.torch._fused.model import Model
 from gg.torch._fused.parts import LLAMA_LIKE, Norm
-from gg.torch._operators import attend, wants_gradient
+from gg.torch._masks import attend
+from gg.torch._operators import wants_gradient
 
 _LEAST_ROOM = 64  # tokens
 
