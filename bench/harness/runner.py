@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import gg.cpu
@@ -50,17 +51,18 @@ def _error(call: Call, problem: Problem) -> float:
 def _spellings(entry: Entry, isa: str, other: OtherBuild | None) -> list[Call]:
     cpu = other.cpu if other else gg.cpu
 
-    def configure_gg() -> None:
+    def configure_gg(then: Callable[[], object]) -> None:
         cpu.set_isa(entry.isa or isa)
         cpu.set_num_threads(entry.threads)
         if entry.cold:
             cpu.release_memory()
+        then()
 
     problem = entry.problem
     spell = entry.spell or getattr(peers.load(entry.library), problem.operation, None)
     calls: list[Call] = spell(*problem.operands, problem.out) if spell else []
     if entry.library == "gg":
-        calls = [replace(call, prepare=configure_gg) for call in calls]
+        calls = [replace(call, prepare=partial(configure_gg, call.prepare)) for call in calls]
     if other:
         calls = [replace(call, names=other.counterparts(call.names)) for call in calls]
     return [replace(call, cold=entry.cold) for call in calls]

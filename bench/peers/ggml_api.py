@@ -4,6 +4,7 @@ LLAMA_CPP_LIB_PATH names another build's folder, as it does for llama_cpp itself
 """
 
 import ctypes
+import functools
 import importlib.util
 import os
 from ctypes import c_bool, c_char, c_int, c_int32, c_int64, c_size_t, c_void_p
@@ -121,15 +122,17 @@ if call("ggml_tensor_overhead") != ctypes.sizeof(Tensor) + _OBJECT_HEADER_BYTES:
 _SILENCE = ctypes.CFUNCTYPE(None, c_int, c_void_p, c_void_p)(lambda level, text, data: None)
 call("ggml_log_set", _SILENCE, None)
 call("ggml_cpu_init")
-# Without a pool of its own, every run of a graph makes one.
-_ONE_THREAD = call(
-    "ggml_threadpool_new",
-    ctypes.byref(call("ggml_threadpool_params_default", 1, returns=_PoolParams)),
-)
 # It only marks tensors as repacked. Their memory is NumPy's, so it has huge pages like the others'.
 _REPACK_BUFFER = call(
     "ggml_backend_buft_alloc_buffer", call("_Z35ggml_backend_cpu_repack_buffer_typev"), _CACHE_LINE
 )
+
+
+@functools.cache
+def _pool(threads: int) -> Any:
+    """Without a pool of its own, every run of a graph makes one."""
+    settings = call("ggml_threadpool_params_default", threads, returns=_PoolParams)
+    return call("ggml_threadpool_new", ctypes.byref(settings))
 
 
 def _aligned_bytes(count: int) -> Array:
@@ -151,7 +154,8 @@ def quantize(x: Array, block_format: str, importance: Array | None = None) -> gg
 class Graph:
     """Operations on the arrays' own memory. They run in order, and all write to the one output."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
         memory = _aligned_bytes(_CONTEXT_BYTES)
         self._kept: list[object] = [memory]
         self._results: list[Tensor] = []
@@ -208,7 +212,7 @@ class Graph:
         graph = call("ggml_new_graph_custom", self._context, 4 * len(self._results) + 16, False)
         for result in self._results:
             call("ggml_build_forward_expand", graph, result)
-        plan = call("ggml_graph_plan", graph, 1, _ONE_THREAD, returns=_Plan)
+        plan = call("ggml_graph_plan", graph, self._threads, _pool(self._threads), returns=_Plan)
         work = _aligned_bytes(plan.work_size + 1)
         plan.work_data = work.ctypes.data
         return {
