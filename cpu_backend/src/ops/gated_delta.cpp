@@ -97,7 +97,7 @@ private:
         const auto take = [this](int64_t floats) {
             return std::exchange(at_.end, at_.end + round_up(4 * floats, kCacheLine));
         };
-        at_.strip = take(key_size_ * kStripColumns);
+        at_.strip = take(std::max(key_size_ * kStripColumns, columns));
         at_.q = take(turn_ * key_size_);
         at_.k = take(turn_ * key_size_);
         at_.decay = take(turn_);

@@ -13,6 +13,10 @@ struct Panel {
     const char* data;
     int64_t stride;
     gg_type type;
+    // For a panel of levels (see blocks.h): kTileKeys scales for each block, and the bytes from one
+    // block of a row to the next, or 0 if it is in quads.
+    const float* scales = nullptr;
+    int64_t block_stride = 0;
 };
 
 constexpr int64_t size_of(gg_type type) { return type == GG_TYPE_F32 ? 4 : 2; }

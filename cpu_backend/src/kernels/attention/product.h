@@ -2,7 +2,7 @@
 // order, so the shape of a block of registers doesn't show in any bit.
 #pragma once
 
-#include "kernels/attention/panel.h"
+#include "kernels/attention/readers.h"
 
 namespace gg {
 namespace {
@@ -15,8 +15,8 @@ struct Ahead {
     int64_t row = 0, offset = 0;  // in bytes
 
     template <int64_t kBytes>
-    void fetch() {
-#pragma GCC unroll 4
+    void fetch(ByteCount<kBytes> /*count*/) {
+#pragma GCC unroll 8
         for (int64_t at = 0; at < kBytes; at += kCacheLine) prefetch_far(start, row + offset + at);
         offset += kBytes;
         if (offset >= row_bytes) {
@@ -28,13 +28,11 @@ struct Ahead {
 
 inline Mask not_finite(F32 x) { return either_nan(sub(x, x), x); }
 
-// y = x times the panel, for `depth` columns of x.
+// y = x times a part of a panel.
 struct Product {
     const char* x;
     int64_t x_stride;
-    const char* panel;
-    int64_t panel_stride;
-    int64_t depth;
+    PanelPart part;
     char* y;
     int64_t y_stride;
     const float* factors;  // one for each row of y, or null
@@ -42,7 +40,7 @@ struct Product {
 };
 
 // With factors, tells whether a result may not be finite.
-template <class Format, int kRows, int kVectors, bool kFetch>
+template <class Reader, int kRows, int kVectors, bool kFetch>
 GG_KERNEL bool multiply_block(const Product& job) {
     F32 sums[kRows][kVectors];
     const auto for_each_sum = [&](auto body) {
@@ -54,19 +52,17 @@ GG_KERNEL bool multiply_block(const Product& job) {
     };
     for_each_sum([](int64_t, int64_t, F32& sum) { sum = zero(); });
     const char* x = job.x;
-    const char* panel = job.panel;
     const int64_t x_stride = job.x_stride;
-    const int64_t panel_stride = job.panel_stride;
-    constexpr int64_t kStep = lanes() * Format::kSize;
     Ahead ahead = kFetch ? *job.ahead : Ahead{};
-#pragma GCC unroll 2
-    for (int64_t left = job.depth; left > 0; left--, x += 4, panel += panel_stride) {
-        if constexpr (kFetch) ahead.fetch<kVectors * kStep>();
+    const auto step = [&](auto load) {
         for_each_sum([&](int64_t r, int64_t v, F32& sum) {
-            sum = fma(splat(read<float>(x + r * x_stride)),
-                      Format::load(panel + v * kStep, Whole{}), sum);
+            sum = fma(splat(read<float>(x + r * x_stride)), load(v), sum);
         });
-    }
+        x += 4;
+    };
+    Reader::template read<kVectors>(job.part, step, [&](auto bytes) {
+        if constexpr (kFetch) ahead.fetch(bytes);
+    });
     if constexpr (kFetch) *job.ahead = ahead;
 
     char* y = job.y;
@@ -92,38 +88,48 @@ constexpr int wide_vectors(int64_t rows) { return rows <= 2 ? 4 : kTileVectors; 
 constexpr int kNarrowVectors = 2;
 static_assert(kPaddedColumns % (kNarrowVectors * lanes()) == 0);
 
-template <class Format, bool kFetch, int kRows = kTileRows>
+template <class Reader, bool kFetch, int kRows = kTileRows>
 BlockKernel block_kernel(int64_t rows, bool wide) {
     if constexpr (kRows > 1) {
-        if (rows < kRows) return block_kernel<Format, kFetch, kRows - 1>(rows, wide);
+        if (rows < kRows) return block_kernel<Reader, kFetch, kRows - 1>(rows, wide);
     }
-    return wide ? multiply_block<Format, kRows, wide_vectors(kRows), kFetch>
-                : multiply_block<Format, kRows, kNarrowVectors, kFetch>;
+    return wide ? multiply_block<Reader, kRows, wide_vectors(kRows), kFetch>
+                : multiply_block<Reader, kRows, kNarrowVectors, kFetch>;
 }
 
 // Without fp16 instructions, decoding costs too much to do more than once.
 constexpr bool kReadsNarrowPanels = kHasF16;
 
-// Up to kTileRows rows, and at least `columns` columns. Narrow panels come with an Ahead.
-inline bool multiply(Product job, gg_type type, int64_t rows, int64_t columns) {
-    const char* panel = job.panel;
-    char* y = job.y;
-    bool suspect = false;
-    for (int64_t c = 0; c < columns;) {
-        const int64_t wide_width = wide_vectors(rows) * lanes();
-        const bool wide = c + wide_width <= round_up(columns, kNarrowVectors * lanes());
-        BlockKernel kernel = block_kernel<Float32, false>(rows, wide);
-        if constexpr (kReadsNarrowPanels) {
-            if (job.ahead != nullptr) {
-                kernel = with_format(type, [&](auto format) {
-                    return block_kernel<decltype(format), true>(rows, wide);
-                });
-            }
+inline BlockKernel kernel_for(const Product& job, int64_t rows, bool wide) {
+    if constexpr (kReadsNarrowPanels) {
+        const Panel& panel = job.part.panel;
+        if (has_blocks(panel.type)) {
+            return panel.block_stride == 0 ? block_kernel<QuadReader, true>(rows, wide)
+                                           : block_kernel<LevelReader, true>(rows, wide);
         }
-        job.panel = panel + c * size_of(type);
-        job.y = y + 4 * c;
-        suspect = kernel(job) || suspect;
-        c += wide ? wide_width : kNarrowVectors * lanes();
+        if (job.ahead != nullptr) {
+            return with_format(panel.type, [&](auto format) {
+                return block_kernel<FloatReader<decltype(format)>, true>(rows, wide);
+            });
+        }
+    }
+    return block_kernel<FloatReader<Float32>, false>(rows, wide);
+}
+
+// Up to kTileRows rows, and at least `columns` columns. Narrow panels come with an Ahead.
+inline bool multiply(Product job, int64_t rows, int64_t columns) {
+    const int64_t padded = round_up(columns, kNarrowVectors * lanes());
+    bool suspect = false;
+    for (int64_t done = 0; done < padded;) {
+        const int64_t wide_width = wide_vectors(rows) * lanes();
+        const bool wide = done + wide_width <= padded;
+        const int64_t width = wide ? wide_width : kNarrowVectors * lanes();
+        const BlockKernel kernel = kernel_for(job, rows, wide);
+        for (; done + width <= padded; done += width) {
+            suspect = kernel(job) || suspect;
+            job.part.first_column += width;
+            job.y += 4 * width;
+        }
     }
     return suspect;
 }

@@ -1,7 +1,6 @@
 // The partial result of one tile of keys: scores, weights, and the mean of the values.
 #pragma once
 
-#include "kernels/attention/blocks.h"
 #include "kernels/attention/product.h"
 #include "kernels/attention/weights.h"
 
@@ -24,17 +23,17 @@ public:
           first_key_(larger(first_key, rows_[0].start)),
           end_key_(first_key + kTileKeys),
           factors_(reinterpret_cast<float*>(job.scratch + layout.factors)),
-          few_(kReadsNarrowPanels && job.rows <= kFewRows && !has_blocks(job.kv_type)) {}
+          few_(kReadsNarrowPanels && job.rows <= kFewRows &&
+               (!has_blocks(job.kv_type) ||
+                (job.k.column_stride == 1 && job.v.column_stride == 1))) {}
 
     void attend() {
-        const int64_t keys = find_visible();
-        if (keys == 0) return see_nothing(0, job_.rows);
-        const Matrix& k = job_.k;
-        const Matrix& v = job_.v;
-        make_panels(keys);
+        count_ = find_visible();
+        if (count_ == 0) return see_nothing(0, job_.rows);
+        make_panels();
         if (few_) {
-            next_values_ = ahead_in(v, first_key_, job_.value_size);
-            next_keys_ = ahead_in(k, end_key_, job_.key_size);
+            next_values_ = ahead_in(job_.v, first_key_, job_.value_size);
+            next_keys_ = ahead_in(job_.k, end_key_, job_.key_size);
         }
         for (int64_t first = 0; first < job_.rows;) {
             const Group group = group_at(first);
@@ -56,24 +55,41 @@ private:
         int64_t first, rows, begin, end;
     };
 
-    void make_panels(int64_t count) {
+    void make_panels() {
         char* staged = job_.scratch + layout_.staged;
         char* keys_home = job_.scratch + layout_.keys;
         char* values_home = job_.scratch + layout_.values;
         const Matrix k = from_row(job_.k, first_key_), v = from_row(job_.v, first_key_);
         if (!has_blocks(job_.kv_type)) {
-            keys_ = make_panel(transposed(k), job_.kv_type, job_.key_size, count, !few_, keys_home,
+            keys_ = make_panel(transposed(k), job_.kv_type, job_.key_size, count_, !few_, keys_home,
                                staged);
             values_ =
-                make_panel(v, job_.kv_type, count, job_.value_size, !few_, values_home, staged);
-            return;
+                make_panel(v, job_.kv_type, count_, job_.value_size, !few_, values_home, staged);
+        } else if (few_) {
+            char* scales = keys_home + job_.key_size / 4 * kScoreStride;
+            keys_ = quad_panel(level_panel(k, job_.kv_type, count_, job_.key_size, staged, scales),
+                               count_, job_.key_size, keys_home);
+        } else {
+            const Matrix wide = widen_blocks(job_, k, count_, job_.key_size, staged,
+                                             4 * job_.key_size + kCacheLine);
+            keys_ = make_panel(transposed(wide), GG_TYPE_F32, job_.key_size, count_, false,
+                               keys_home, nullptr);
+            values_ = wide_values();
         }
+    }
+
+    // Unpacking them sooner would wait for memory, which scoring has now fetched.
+    Panel value_levels() const {
+        char* staged = job_.scratch + layout_.staged;
+        return level_panel(from_row(job_.v, first_key_), job_.kv_type, count_, job_.value_size,
+                           staged, staged + kTileKeys * job_.value_size);
+    }
+
+    Panel wide_values() const {
         const Matrix wide =
-            widen_blocks(job_, k, count, job_.key_size, staged, 4 * job_.key_size + kCacheLine);
-        keys_ = make_panel(transposed(wide), GG_TYPE_F32, job_.key_size, count, false, keys_home,
-                           nullptr);
-        values_ = {values_home, layout_.mean_stride + kCacheLine, GG_TYPE_F32};
-        widen_blocks(job_, v, count, job_.value_size, values_home, values_.stride);
+            widen_blocks(job_, from_row(job_.v, first_key_), count_, job_.value_size,
+                         job_.scratch + layout_.values, layout_.mean_stride + kCacheLine);
+        return {wide.data, wide.row_stride, GG_TYPE_F32};
     }
 
     Group group_at(int64_t first) const {
@@ -96,9 +112,10 @@ private:
     char* mean_of(int64_t row) const { return result_.means + row * layout_.mean_stride; }
 
     Ahead ahead_in(const Matrix& matrix, int64_t key, int64_t columns) const {
-        const int64_t size = size_of(job_.kv_type);
+        const int64_t size = has_blocks(job_.kv_type) ? 1 : size_of(job_.kv_type);
         if (key >= job_.keys || matrix.column_stride != size) return {job_.scratch};
-        return {matrix.data + key * matrix.row_stride, matrix.row_stride, columns * size};
+        return {matrix.data + key * matrix.row_stride, matrix.row_stride,
+                row_bytes_of(job_.kv_type, columns)};
     }
 
     // Each group asks for its share of the next tile, or after the last one, for its results.
@@ -158,10 +175,14 @@ private:
 
     void score(Group group) {
         const char* queries = job_.scratch + layout_.queries + group.first * layout_.query_stride;
-        multiply({queries, layout_.query_stride, keys_.data + group.begin * size_of(keys_.type),
-                  keys_.stride, job_.key_size, bytes_of(scores_of(0) + group.begin), kScoreStride,
-                  nullptr, few_ ? &next_values_ : nullptr},
-                 keys_.type, group.rows, group.end - group.begin);
+        multiply({queries,
+                  layout_.query_stride,
+                  {keys_, 0, job_.key_size, group.begin},
+                  bytes_of(scores_of(0) + group.begin),
+                  kScoreStride,
+                  nullptr,
+                  few_ ? &next_values_ : nullptr},
+                 group.rows, group.end - group.begin);
     }
 
     GG_KERNEL void weigh(Group group) const {
@@ -186,11 +207,16 @@ private:
     }
 
     void average(Group group) {
-        const bool suspect = multiply(
-            {bytes_of(scores_of(0) + group.begin), kScoreStride,
-             values_.data + group.begin * values_.stride, values_.stride, group.end - group.begin,
-             mean_of(group.first), layout_.mean_stride, factors_, few_ ? &next_keys_ : nullptr},
-            values_.type, group.rows, layout_.mean_stride / 4);
+        if (values_.data == nullptr && has_blocks(job_.kv_type)) values_ = value_levels();
+        const bool suspect = multiply({bytes_of(scores_of(0) + group.begin),
+                                       kScoreStride,
+                                       {values_, group.begin, group.end - group.begin, 0},
+                                       mean_of(group.first),
+                                       layout_.mean_stride,
+                                       factors_,
+                                       few_ ? &next_keys_ : nullptr},
+                                      group.rows, layout_.mean_stride / 4);
+        if (suspect && has_blocks(values_.type)) values_ = wide_values();
         for (int64_t r = 0; suspect && r < group.rows; r++) {
             with_format(values_.type, [&](auto format) {
                 average_with_care<decltype(format)>(group.first + r, scores_of(r), factors_[r]);
@@ -223,6 +249,7 @@ private:
     Partial result_;
     AttentionRow* rows_;
     int64_t first_key_, end_key_;
+    int64_t count_ = 0;  // the most keys that a row sees
     float* factors_;
     bool few_;
     Panel keys_ = {}, values_ = {};

@@ -19,7 +19,7 @@ struct GatedDelta {
     int64_t state_stride;
     int64_t tokens, key_size, columns;
     float scale;
-    char* scratch;           // key_size * kStripColumns floats, aligned to 64
+    char* scratch;           // a strip or a row of the state, whichever is larger, aligned to 64
     const char* next_state;  // as many adjacent bytes as this state has, to fetch meanwhile
 };
 
