@@ -2,17 +2,26 @@
  * Each function leaves in `out` a count of what it did. */
 #include <stdint.h>
 
-typedef int32_t line __attribute__((vector_size(64), aligned(4)));
+/* A vector that is wider than the CPU's would be kept on the stack. */
+#if defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+typedef int32_t vector __attribute__((vector_size(4 * LANES), aligned(4)));
 
 /* Sums n integers, which are whole lines. */
 void read_loop(const int32_t* words, int64_t n, float* out) {
-    line sums = {0};
+    vector sums = {0};
     for (int64_t i = 0; i < n; i += 16) {
         __builtin_prefetch(words + i + 2048);
-        sums += *(const line*)(words + i);
+#pragma GCC unroll 4
+        for (int at = 0; at < 16; at += LANES) sums += *(const vector*)(words + i + at);
     }
     int64_t total = 0;
-    for (int lane = 0; lane < 16; ++lane) total += sums[lane];
+    for (int lane = 0; lane < LANES; ++lane) total += sums[lane];
     *out = (float)total;
 }
 
