@@ -165,7 +165,7 @@ def attention_in_turn(
 
 
 def gated_delta(
-    inputs: Sequence[Array], states: Sequence[Array], out: None, threads: int
+    inputs: Sequence[Array], states: Sequence[Array], laps: int, out: None, threads: int
 ) -> list[Call]:
     """Tokens come first. Its heads take the key heads in turn, and its states are transposed."""
     q, k, *by_head = inputs
@@ -174,9 +174,9 @@ def gated_delta(
     graph = Graph(threads)
     reordered = (copied(each[:, order].reshape(tokens, heads, -1), "fp32") for each in by_head)
     tensors = list(map(graph.tensor, (q, k, *reordered)))
-    for state in states:
-        transposed = graph.tensor(copied(state[order].swapaxes(1, 2), "fp32"))
-        graph.apply("gated_delta_net", *tensors, transposed, 1)
+    transposed = [graph.tensor(copied(state[order].swapaxes(1, 2))) for state in states]
+    for state in transposed * laps:
+        graph.apply("gated_delta_net", *tensors, state, 1)
     result = empty((tokens + size, heads, size))
     [call] = graph.into(result)
     names = {**call.names, "y": result}

@@ -15,10 +15,13 @@ from bench.rows._threads import CYCLED_BYTES, entry, on_each_count
 
 _HEADS, _KEY_HEADS, _SIZE = 32, 16, 128
 _CHECKED_HEAD = 21
+# Of one token in a call, so that threads are awake for most of it, as they are in a model.
+_STEPS = 64
 
 
 def _problem(tokens: int, from_memory: bool) -> Problem:
-    """Its operands are q, k, v, decay and beta, with tokens first, and some states."""
+    """Its operands are q, k, v, decay and beta, with tokens first, some states, and how many
+    times a call takes those in turn."""
     q, k = (arrays.uniform((tokens, _KEY_HEADS, _SIZE), seed=seed) for seed in (1, 2))
     k = k / np.linalg.norm(k, axis=-1, keepdims=True)
     v = arrays.uniform((tokens, _HEADS, _SIZE), seed=3, bound=1)
@@ -34,21 +37,25 @@ def _problem(tokens: int, from_memory: bool) -> Problem:
         state += np.outer(key, rate * (value - key @ state))
         expected[t] = query @ state / _SIZE**0.5
     states = [start] * (CYCLED_BYTES // start.nbytes if from_memory else 1)
-    work = tokens * len(states)
+    laps = _STEPS if tokens == len(states) == 1 else 1
+    operands, work = (inputs, states, laps), tokens * len(states) * laps
     return Problem(
-        "gated_delta", (inputs, states), None, expected, work, 1e-4, lambda y: y[:, _CHECKED_HEAD]
+        "gated_delta", operands, None, expected, work, 1e-4, lambda y: y[:, _CHECKED_HEAD]
     )
 
 
-def _gg(threads: int, inputs: Sequence[Array], states: Sequence[Array], out: None) -> list[Call]:
-    result = arrays.empty(inputs[2].shape)
+def _gg(
+    threads: int, inputs: Sequence[Array], states: Sequence[Array], laps: int, out: None
+) -> list[Call]:
+    first, later = (arrays.empty(inputs[2].shape).swapaxes(0, 1) for _ in range(2))
+    own = [arrays.copied(each) for each in states] * laps
     names = {
         "gated_delta": gg.cpu.gated_delta,
         "inputs": [each.swapaxes(0, 1) for each in inputs],
-        "states": [arrays.copied(each, "fp32") for each in states],
-        "out": result.swapaxes(0, 1),
+        "turns": [(state, later if i else first) for i, state in enumerate(own)],
+        "first": first,
     }
-    code = "for state in states: gated_delta(*inputs, state, out=out)\nout"
+    code = "for state, out in turns: gated_delta(*inputs, state, out=out)\nfirst"
     return [Call(code, names, read=lambda y: y.swapaxes(0, 1))]
 
 
@@ -57,7 +64,7 @@ def _ggml(threads: int, *operands: object) -> list[Call]:
 
 
 def _transformers(
-    threads: int, inputs: Sequence[Array], states: Sequence[Array], out: None
+    threads: int, inputs: Sequence[Array], states: Sequence[Array], laps: int, out: None
 ) -> list[Call]:
     torch = peers.load("torch").torch
     model = importlib.import_module("transformers.models.qwen3_5.modeling_qwen3_5")
@@ -67,7 +74,7 @@ def _transformers(
     names = {
         rule: getattr(model, f"torch_{rule}_gated_delta_rule"),
         "inputs": tensors,
-        "states": [torch.from_numpy(each.copy())[None] for each in states],
+        "states": [torch.from_numpy(each.copy())[None] for each in states] * laps,
         "use_threads": torch.set_num_threads,
     }
     code = (
