@@ -155,9 +155,9 @@ def rows() -> Iterator[Row]:
         )
     targets = [Target(5, _NO_WINDOW)]
     yield from on_each_count("window/512-keys", "2x8192x128", _window, targets, "ktokens/s")
-    for kind, heads in (("Q8_0", 32), ("Q8_0", 16), ("Q4_0", 32)):
+    for kind, count in (("Q8_0", 32), ("Q8_0", 16), ("Q4_0", 32)):
         targets = [Target(1.3, _IN_FP16), Target(2, "ggml")] if kind == "Q8_0" else []
-        name, entries = f"block-cache/{kind}-for-{heads}-heads", partial(_blocks, kind, heads)
+        name, entries = f"block-cache/{kind}-for-{count}-heads", partial(_blocks, kind, count)
         yield from on_each_count(name, "8x16384x128", entries, targets, "tokens/s")
     for pairing, heads in product(
         ("halves", "interleaved"), ((512, 9, 64), (512, 32, 128), (1, 32, 128))
