@@ -195,7 +195,7 @@ def rows() -> Iterator[Row]:
     for count, shape in product((512, 8), shapes):
         yield row("packed-bf16/bf16", count, shape, _bf16, Target(1, "torch"))
     for count, shape in product((512, 8, 1), shapes):
-        targets = [Target(1, "unpacked"), *[Target(1.05, "NumPy")] * (count == 512)]
+        targets = Target(1, "unpacked"), *[Target(1.05, "NumPy")] * (count == 512)
         yield row("packed-float32/fp16", count, shape, _float32, *targets)
     for count, shape in ((512, _UP), *product((512, 8, 1), [_SQUARE])):
         yield row("packed-outlier/Q4_0", count, shape, _outlier)
