@@ -3,7 +3,17 @@
 import inspect
 
 import pytest
-from torch_models import VOCABULARY, accelerated, batch, enliven, error, is_packed, normal, torch
+from torch_models import (
+    VOCABULARY,
+    accelerated,
+    batch,
+    enliven,
+    error,
+    is_packed,
+    normal,
+    tiny,
+    torch,
+)
 
 import gg.torch
 
@@ -152,10 +162,14 @@ def test_every_class_with_a_plan_passes_its_proof():
 
     families = {name.split(".")[2] for name in FUSED}
     aliases = {"xlm_roberta": "xlm-roberta", "gemma3": "gemma3_text"}
+    models = [tiny(f"{name}_text") for name in ("gemma4", "qwen3_5", "qwen3_5_moe")]
+    models += [tiny("qwen3_moe"), tiny("gemma2")]
+    families -= {"gemma4", "qwen3_5", "qwen3_5_moe", "qwen3_moe", "gemma2"}
+    models += [make(aliases.get(family, family)) for family in families]
     fused = {
         f"{type(module).__module__}.{type(module).__name__}"
-        for family in families
-        for module in accelerated(make(aliases.get(family, family)), "float32").modules()
+        for model in models
+        for module in accelerated(model, "float32").modules()
         if repr(module).startswith("gg.Fused")
     }
     assert {name.rpartition(".")[2] for name in set(FUSED) - fused} <= {"T5DenseGatedActDense"}

@@ -5,6 +5,7 @@ a function under the name, which takes the adopted modules and passes all others
 """
 
 import inspect
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,12 +35,23 @@ def asks_for_attention(cls: type[nn.Module]) -> bool:
     return code is not None and "ALL_ATTENTION_FUNCTIONS" in code.co_names
 
 
-def is_on_sdpa(module: nn.Module) -> bool:
+def _implementation_of(module: nn.Module) -> Any:
     config: Any = vars(module).get("config")
     try:  # A configuration's own look-up takes longer than a small kernel.
-        return bool(object.__getattribute__(config, "_attn_implementation_internal") == "sdpa")
+        return object.__getattribute__(config, "_attn_implementation_internal")
     except AttributeError:
-        return getattr(config, "_attn_implementation", None) == "sdpa"
+        return getattr(config, "_attn_implementation", None)
+
+
+def is_on_sdpa(module: nn.Module) -> bool:
+    return bool(_implementation_of(module) == "sdpa")
+
+
+def is_on_its_own_attention(module: nn.Module) -> bool:
+    """Whether it calls the "eager" function of its own file."""
+    registry = sys.modules["transformers.modeling_utils"].ALL_ATTENTION_FUNCTIONS
+    is_replaced = "eager" in registry._global_mapping or "eager" in registry._local_mapping
+    return _implementation_of(module) == "eager" and not is_replaced
 
 
 def attends_on_gg(module: nn.Module) -> bool:

@@ -1,13 +1,13 @@
 """Blocks of transformers' models that run as a few calls of gg, with no tensor between them."""
 
-from gg.torch._fused import decoder, encoder, model, parts, step
+from gg.torch._fused import decoder, delta, encoder, gemma, model, parts, step
 from gg.torch._fused.block import Fused
 
 __all__ = ["FUSED", "Fused"]
 
 _KINDS = (
-    *(parts.FusedNorm, parts.FusedMLP),
-    *(encoder.FusedEncoder, decoder.FusedDecoder),
+    *(parts.FusedNorm, parts.FusedMLP, delta.FusedDelta),
+    *(encoder.FusedEncoder, decoder.FusedDecoder, gemma.FusedGemma),
     *(model.FusedShortText, step.FusedStep),
 )
 FUSED: dict[str, type[Fused]] = {

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import operator
+import sys
 from collections.abc import Collection
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ from gg.torch._threads import on_torch_threads
 from gg.torch._weight import is_whole
 
 _LIBRARY_MODULES = ("torch.nn.modules.", "transformers.activations", "transformers.pytorch_utils")
+_CAPTURE = "output_capturing_hook"
 # Of what a block changes. Where values are rounded between products, a last bit can grow to this.
 _EXACT_TOLERANCE, _ROUNDED_TOLERANCE = 2e-4, 4e-2
 
@@ -48,6 +50,7 @@ class ArrayPlan(Plan):
     """A plan from hidden states to hidden states, in float32."""
 
     width: int
+    chooses_experts = False
 
     def __call__(self, x: Array, options: dict[str, Any]) -> Array | None:
         raise NotImplementedError
@@ -69,21 +72,28 @@ class ArrayPlan(Plan):
     def prove(self, module: Any, dtype: torch.dtype) -> None:
         random = torch.Generator().manual_seed(0)
         x = torch.randn(2, 5, self.width, generator=random, dtype=dtype, device="cpu")
-        computes = {each.matrix.packed.compute for each in module.parameters() if is_whole(each)}
-        is_exact = dtype is torch.float32 and computes <= {"float32"}
-        tolerance = _EXACT_TOLERANCE if is_exact else _ROUNDED_TOLERANCE
         for options in self.trials(x, random):
             expected = module._gg_original.forward(module, x, **options)
             result = self.run(module, x, options, dtype)
-            if result is None or type(expected) is not Tensor:
-                raise Unfit
-            if (expected.shape, expected.dtype) != (result.shape, dtype):
-                raise Unfit
-            expected = expected.float()
-            last_bits = 4 * torch.finfo(dtype).eps * expected.norm()
-            allowed = tolerance * (expected - self.unchanged(x)).norm() + last_bits
-            if not (result - expected).norm() <= allowed:
-                raise Unfit
+            self.expect_close(module, result, expected, self.unchanged(x))
+
+    def expect_close(self, module: Any, result: Any, expected: Any, unchanged: Any = 0.0) -> None:
+        if type(result) is not Tensor or type(expected) is not Tensor:
+            raise Unfit
+        dtype = result.dtype
+        if (expected.shape, expected.dtype) != (result.shape, dtype):
+            raise Unfit
+        packs = (p for each in module.parameters() if is_whole(each) for p in each.matrix.packs)
+        is_exact = next(module.parameters()).dtype is torch.float32
+        is_exact &= all(packed.compute == "float32" for packed in packs)
+        tolerance = _EXACT_TOLERANCE if is_exact else _ROUNDED_TOLERANCE
+        expected = expected.float()
+        # A last bit can choose another expert for a token, so then it is most tokens that count.
+        axis = -1 if self.chooses_experts else None
+        last_bits = 4 * torch.finfo(dtype).eps * expected.norm(dim=axis)
+        allowed = tolerance * (expected - unchanged).norm(dim=axis) + last_bits
+        if not ((result - expected).norm(dim=axis) <= allowed).float().mean() > 0.5:
+            raise Unfit
 
 
 def key_of(module: nn.Module) -> str:
@@ -105,7 +115,7 @@ class _Binding:
         # The module's own attributes hold this object, and a cycle would keep its weights alive.
         slots += [(vars(part), name) for part in inner for name in ("training", "forward")]
         self._training = module.training
-        self._dicts, self._names = zip(*slots, strict=True)
+        self._dicts, self._names = [each[0] for each in slots], [each[1] for each in slots]
         self._values = list(map(dict.get, self._dicts, self._names))
         self.parameters = list(module.parameters())
         self._viewed = [each for each in self.parameters if type(each) is nn.Parameter]
@@ -127,12 +137,18 @@ class _Binding:
         """Whether a hook waits for a module that the plan wouldn't call."""
         if any(self._hooks):
             return True
-        # transformers leaves its own behind. In a layer they want attention weights, which "sdpa"
-        # doesn't give, and in a model they are idle unless an option asks for more outputs.
-        return any(self._output_hooks) and any(
-            getattr(hook, "__name__", "") != "output_capturing_hook"
-            for hook in itertools.chain.from_iterable(map(dict.values, self._output_hooks))
-        )
+        if not any(self._output_hooks):
+            return False
+        hooks = itertools.chain.from_iterable(map(dict.values, self._output_hooks))
+        return any(getattr(hook, "__name__", "") != _CAPTURE for hook in hooks) or _is_capturing()
+
+
+def _is_capturing() -> bool:
+    """transformers leaves its own hooks behind. They are idle unless a call wants more outputs."""
+    collector = getattr(
+        sys.modules.get("transformers.utils.output_capturing"), "_active_collector", None
+    )
+    return collector is None or any("hidden_states" not in key for key in collector.get() or ())
 
 
 class Fused(Adopted):

@@ -1,17 +1,21 @@
-"""A Llama-style layer: norms, projections, rope, attention on the cache, and a gated MLP."""
+"""A Llama-style layer: a norm before attention, and one before the MLP or the experts."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gg import cpu
-from gg.torch._arrays import Array, as_array, float32, optional_array, rounded
-from gg.torch._attention import is_causal_call
+from gg.torch._arrays import Array, as_array, optional_array, rounded
+from gg.torch._attention import is_causal_call, is_on_sdpa
+from gg.torch._experts import ROUTED, runs_on_gg
+from gg.torch._fused.attention import Context, SelfAttention
 from gg.torch._fused.block import Fused, Unfit, key_of
-from gg.torch._fused.layer import Layer, cache_of
-from gg.torch._fused.parts import GATED, LLAMA_LIKE, MLP, Heads, Norm, Projection
-from gg.torch._masks import attend
+from gg.torch._fused.delta import Delta, FusedDelta
+from gg.torch._fused.layer import CACHE_NAMES, Layer, cache_of
+from gg.torch._fused.mixture import Mixture
+from gg.torch._fused.parts import LLAMA_LIKE, MLP, QWEN3_5, Norm, classes
+from gg.torch._masks import as_bool
 from gg.torch._operators import refuse_gradient
 
 # Their `update` needs only the keys, the values and the layer's number.
@@ -19,76 +23,82 @@ _CACHES = ("DynamicCache", "StaticCache")
 
 
 class Decoder(Layer):
-    CLASSES = tuple(f"{family}.{name}DecoderLayer" for family, name in LLAMA_LIKE.items())
-    ARGUMENTS = (
-        *("attention_mask", "position_embeddings", "cache", "past_key_values"),
-        *("position_ids", "use_cache"),
+    CLASSES = classes(LLAMA_LIKE | QWEN3_5 | ROUTED | {"phi3": "Phi3"}, "DecoderLayer")
+    ARGUMENTS: tuple[str, ...] = (
+        *("attention_mask", "position_embeddings", "position_ids", "use_cache"),
+        *CACHE_NAMES,
     )
 
     def __init__(self, module: Any) -> None:
-        attention = self.attention = module.self_attn
-        if key_of(module.mlp) not in MLP.CLASSES:
-            raise Unfit
-        self._heads = Heads(attention, ("q_proj", "k_proj", "v_proj"))
-        self._output = Projection(attention.o_proj)
-        self._mlp = MLP(module.mlp, GATED)
         self._norms = Norm(module.input_layernorm), Norm(module.post_attention_layernorm)
-        has_head_norms = hasattr(attention, "q_norm")
-        self._head_norms = (
-            (Norm(attention.q_norm), Norm(attention.k_norm)) if has_head_norms else ()
-        )
-        self.width, self._dtype = self._mlp.width, module.input_layernorm.weight.dtype
+        self.width, self._dtype = self._norms[0].width, module.input_layernorm.weight.dtype
+        self.mixer: SelfAttention | Delta
+        if not hasattr(module, "linear_attn"):
+            self.attention = module.self_attn
+            self.mixer = SelfAttention(module.self_attn, self._dtype)
+            self._mix = self.mixer.__call__
+        elif isinstance(module.linear_attn, FusedDelta):
+            self.mixer = Delta(module.linear_attn)
+            self._mix = self.mixer.mix
+        else:
+            raise Unfit
+        self._mlp: Any = (MLP if key_of(module.mlp) in MLP.CLASSES else Mixture)(module.mlp)
+        self._experts = getattr(self._mlp, "experts", None)
+
+    @property
+    def chooses_experts(self) -> bool:  # type: ignore[override]
+        return self._experts is not None
 
     def unchanged(self, x: Tensor) -> Tensor:
         return x
 
     def trials(self, x: Tensor, random: torch.Generator) -> list[dict[str, Any]]:
-        shape = (*x.shape[:2], self._heads.size // 2)
-        angles = (6 * torch.rand(shape, generator=random, device="cpu")).repeat(1, 1, 2)
-        rope = {"position_embeddings": (angles.cos().to(x.dtype), angles.sin().to(x.dtype))}
-        return [options | rope for options in super().trials(x, random)]
+        if isinstance(self.mixer, Delta):
+            return [each | {"position_embeddings": None} for each in self.mixer.trials(x, random)]
+        trials = super().trials(x, random)
+        if not is_on_sdpa(self.attention):
+            hidden = ~trials[-1]["attention_mask"]
+            trials[-1]["attention_mask"] = hidden.to(x.dtype) * torch.finfo(x.dtype).min
+        return [
+            each | {"position_embeddings": self.mixer.random_rope(x, random)} for each in trials
+        ]
 
-    def _half(self, table: Tensor) -> Array | None:
-        """transformers' tables hold each angle twice."""
-        if table.dim() != 3 or table.shape[2] != self._heads.size or table.dtype != self._dtype:
-            return None
-        both, pairs = float32(as_array(table)), self._heads.size // 2
-        half = both[:, :, None, :pairs]
-        return half if half.tobytes() == both[..., pairs:].tobytes() else None
-
-    def rope_tables(self, given: tuple[Tensor, Tensor]) -> tuple[Array, Array] | None:
-        cos, sin = map(self._half, given)
-        return None if cos is None or sin is None else (cos, sin)
-
-    def before_attention(self, x: Array, cos: Array, sin: Array) -> tuple[Array, Array, Array]:
-        """Queries, keys and values, each (batch, tokens, heads, size)."""
-        q, k, v = self._heads(self._norms[0](x))
-        if self._head_norms:
-            self._head_norms[0](q, out=q)
-            self._head_norms[1](k, out=k)
-        return cpu.rope(q, cos, sin, out=q), cpu.rope(k, cos, sin, out=k), v
-
-    def after_attention(self, x: Array, mixed: Array) -> Array:
-        y = self._output(mixed.reshape(len(x), x.shape[1], -1), x)
-        return self._mlp.added_to(y, self._norms[1](y), y)
+    def attends(self) -> bool:
+        is_taken_over = isinstance(self.mixer, Delta) or self.mixer.is_taken_over()
+        return is_taken_over and (self._experts is None or runs_on_gg(self._experts))
 
     def __call__(self, x: Array, options: dict[str, Any]) -> Array | None:
-        cache, attention = cache_of(options), self.attention
+        context = self._context(x, options)
+        return None if context is None else self.through(x, context)
+
+    def through(self, x: Array, context: Context) -> Array:
+        y = self._mix(self._norms[0](x), x, context)
+        result: Array = self._mlp.added_to(y, self._norms[1](y), y)
+        return result
+
+    def _context(self, x: Array, options: dict[str, Any]) -> Context | None:
+        if isinstance(self.mixer, Delta):
+            return self.mixer.context(x, options) if self.attends() else None
+        cache, given = cache_of(options), options.get("attention_mask")
         if not self.takes(x, options) or not (cache is None or type(cache).__name__ in _CACHES):
             return None
-        if (tables := self.rope_tables(options["position_embeddings"])) is None:
+        if (rope := self.mixer.rope(options["position_embeddings"])) is None:
             return None
-        q, k, v = self.before_attention(x, *tables)
-        queries, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
-        if cache is not None:
-            new = rounded(k, self._dtype), rounded(v, self._dtype)
-            cached = cache.update(*new, attention.layer_idx)
-            refuse_gradient(*cached)  # such as that of a tuned prefix
-            k, v = map(as_array, cached)
-        mask = options.get("attention_mask")
-        causal = is_causal_call(attention, x.shape[1], mask, options.get("is_causal"))
-        attend(queries, k, v, optional_array(mask), causal, attention.scaling, queries)
-        return self.after_attention(x, q)
+        mask, is_causal = optional_array(given), False
+        if is_on_sdpa(self.attention):
+            is_causal = is_causal_call(self.attention, x.shape[1], given, options.get("is_causal"))
+        elif given is not None and mask is not None:
+            if given.dtype is torch.bool:  # which "eager" adds as ones
+                return None
+            mask = as_bool(mask, torch.finfo(given.dtype).min, self.mixer.sinks is not None)
+        memory = None if cache is None else functools.partial(self._cached, cache)
+        return Context(mask, memory, rope, is_causal)
+
+    def _cached(self, cache: Any, k: Array, v: Array) -> tuple[Array, Array]:
+        new = rounded(k, self._dtype), rounded(v, self._dtype)
+        keys, values = cache.update(*new, self.attention.layer_idx)
+        refuse_gradient(keys, values)  # such as that of a tuned prefix
+        return as_array(keys), as_array(values)
 
 
 class FusedDecoder(Fused):

@@ -9,11 +9,15 @@ from gg.torch._arrays import DTYPES, Array
 from gg.torch._attention import attends_on_gg, needs_torch
 from gg.torch._fused.block import ArrayPlan
 
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+
 
 def cache_of(options: dict[str, Any]) -> Any:
     """By its name in newer releases of transformers, or in older ones."""
-    cache = options.get("cache")
-    return options.get("past_key_values") if cache is None else cache
+    for name in CACHE_NAMES:
+        if (cache := options.get(name)) is not None:
+            return cache
+    return None
 
 
 class Layer(ArrayPlan):
@@ -26,8 +30,11 @@ class Layer(ArrayPlan):
             and (mask is None or _is_plain(mask))
             and options.get("position_bias") is None
             and not needs_torch(options)
-            and attends_on_gg(self.attention)
+            and self.attends()
         )
+
+    def attends(self) -> bool:
+        return attends_on_gg(self.attention)
 
     def trials(self, x: Tensor, random: torch.Generator) -> list[dict[str, Any]]:
         batch, tokens, _ = x.shape

@@ -20,7 +20,6 @@ class Model(Plan):
             not any(is_set(options[name]) for name in options if name not in self.ARGUMENTS)
             and all(switch is True for switch in switches)
             and not (config.output_hidden_states or config.output_attentions)
-            and attends_on_gg(module)
         )
 
 
@@ -61,7 +60,7 @@ class ShortText(Model):
             return None
         if settings.get("is_decoder") or settings.get("is_causal") or "is_causal" in options:
             return None
-        if not self.is_usual(module, options, ("return_dict",)):
+        if not self.is_usual(module, options, ("return_dict",)) or not attends_on_gg(module):
             return None
         embedded = module.embeddings(input_ids=ids, token_type_ids=options.get("token_type_ids"))
         x = float32(as_array(embedded))

@@ -1,87 +1,51 @@
-"""A Llama-style model's step of generation: one new token through every layer.
+"""A decoder's step of generation: one new token through every layer.
 
 The weights push all else out of the CPU's caches, so between two layers each line of torch or
 transformers costs ten times what it usually does. Here there is none.
 """
 
 import copy
-import operator
-import weakref
-from collections.abc import Sequence
+import functools
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from gg.torch._arrays import Array, as_array, as_tensor, float32, rounded
-from gg.torch._fused.block import Fused, Unfit
+from gg.torch._arrays import Array, as_array, float32, rounded
+from gg.torch._fused.attention import Context, Rope, SelfAttention
+from gg.torch._fused.block import Fused, Unfit, key_of
 from gg.torch._fused.decoder import Decoder, FusedDecoder
-from gg.torch._fused.layer import cache_of
+from gg.torch._fused.gemma import FusedGemma
+from gg.torch._fused.layer import CACHE_NAMES, cache_of
 from gg.torch._fused.model import Model
-from gg.torch._fused.parts import LLAMA_LIKE, Norm
-from gg.torch._masks import attend
-from gg.torch._operators import wants_gradient
+from gg.torch._fused.parts import LLAMA_LIKE, QWEN3_5, Norm, classes
+from gg.torch._fused.rooms import Room, room_of, tokens_in
 
-_LEAST_ROOM = 64  # tokens
-
-
-class _Room:
-    """One layer's keys and values, with room for more. torch.cat would copy them for each token."""
-
-    def __init__(self, layer: Any) -> None:
-        keys, values = as_array(layer.keys), as_array(layer.values)
-        batch, heads, self.length, size = keys.shape
-        capacity = self.length + max(_LEAST_ROOM, self.length // 4)
-        self.both = np.zeros((2, batch, heads, capacity, size), keys.dtype)
-        self.both[0, :, :, : self.length], self.both[1, :, :, : self.length] = keys, values
-        self.shown: Sequence[Tensor] = ()
-
-    def continues(self, layer: Any) -> bool:
-        """Writes go only past the end of what was shown, so earlier views never change."""
-        is_same = bool(self.shown) and layer.keys is self.shown[0] and layer.values is self.shown[1]
-        return is_same and self.length < self.both.shape[3]
-
-    def appended(self, k: Array, v: Array) -> tuple[Array, Array]:
-        both, end = self.both, self.length + 1
-        both[0, :, :, self.length], both[1, :, :, self.length] = k[:, 0], v[:, 0]
-        return both[0, :, :, :end], both[1, :, :, :end]
-
-    def show(self, layer: Any) -> None:
-        self.length += 1
-        self.shown = [as_tensor(each) for each in self.both[:, :, :, : self.length]]
-        layer.keys, layer.values = self.shown
-
-
-_rooms: weakref.WeakKeyDictionary[Any, dict[int, _Room]] = weakref.WeakKeyDictionary()
-
-
-def _rooms_of(cache: Any) -> list[_Room]:
-    rooms = _rooms.setdefault(cache, {})
-    for index, layer in enumerate(cache.layers):
-        if index not in rooms or not rooms[index].continues(layer):
-            rooms[index] = _Room(layer)
-            # Now, so that the old tensors are freed a layer at a time.
-            layer.keys, layer.values = map(
-                as_tensor, rooms[index].both[..., : layer.keys.shape[2], :]
-            )
-    return [rooms[index] for index in range(len(cache.layers))]
+_OTHERS = {"mixtral": "Mixtral", "phi3": "Phi3", "gpt_oss": "GptOss", "gemma2": "Gemma2"}
+# The first have positions in three dimensions, and the others a rope for each type of layer.
+_SPATIAL = classes(QWEN3_5, "TextModel")
+_ROPE_BY_TYPE = ("gemma3.Gemma3TextModel", "gemma4.Gemma4TextModel")
 
 
 class Step(Model):
-    CLASSES = tuple(f"{family}.{name}Model" for family, name in LLAMA_LIKE.items())
+    CLASSES = (*classes(LLAMA_LIKE | _OTHERS, "Model"), *_SPATIAL, *_ROPE_BY_TYPE)
     ARGUMENTS = (
-        *("attention_mask", "position_ids", "cache", "past_key_values", "use_cache"),
-        *("input_ids", "return_dict", "cache_position"),
+        *("attention_mask", "position_ids", "use_cache", "input_ids", "return_dict"),
+        *("cache_position", "logits_to_keep", *CACHE_NAMES),
     )
 
     def __init__(self, module: Any) -> None:
-        if not all(isinstance(layer, FusedDecoder) for layer in module.layers):
+        if not all(isinstance(layer, FusedDecoder | FusedGemma) for layer in module.layers):
             raise Unfit
-        self._layers = [Decoder(layer) for layer in module.layers]
-        self._norm = Norm(module.norm)
-        if [each.attention.layer_idx for each in self._layers] != [*range(len(self._layers))]:
+        self._layers: list[Decoder] = [layer._gg_plan(layer) for layer in module.layers]
+        self._norm, self._kind = Norm(module.norm), key_of(module)
+        if [each.mixer.module.layer_idx for each in self._layers] != [*range(len(self._layers))]:
             raise Unfit
+        if getattr(module.config, "use_bidirectional_attention", None) in (True, "all"):
+            raise Unfit
+        mixers = enumerate(each.mixer for each in self._layers)
+        self._attentions = {n: mixer for n, mixer in mixers if isinstance(mixer, SelfAttention)}
+        self._has_inputs = bool(getattr(module, "hidden_size_per_layer_input", 0))
 
     def prove(self, module: Any, dtype: torch.dtype) -> None:
         """The original runs the same fused layers, so the bits must be the same."""
@@ -100,36 +64,16 @@ class Step(Model):
         if result is None or not torch.equal(result[0], expected[0]):
             raise Unfit
         for ours, theirs in zip(cache.layers, expected[1].layers, strict=True):
-            if vars(ours).keys() != vars(theirs).keys() or not torch.equal(ours.keys, theirs.keys):
+            if not _are_equal(vars(ours), vars(theirs)):
                 raise Unfit
-        if cache.get_seq_length() != expected[1].get_seq_length():
-            raise Unfit
-
-    def _cached_tokens(self, cache: Any, batch: int, dtype: torch.dtype) -> int:
-        """Zero for a cache that is anything but plain tensors which grow."""
-        if type(cache).__name__ != "DynamicCache" or len(cache.layers) != len(self._layers):
-            return 0
-        if cache.offloading or {type(each).__name__ for each in cache.layers} != {"DynamicLayer"}:
-            return 0
-        if any(each.keys is None for each in cache.layers):
-            return 0
-        if wants_gradient(*(t for each in cache.layers for t in (each.keys, each.values))):
-            return 0
-        kinds = set(map(operator.attrgetter("keys.shape", "keys.dtype"), cache.layers))
-        shape, stored = kinds.pop()
-        return (
-            shape[2]
-            if not kinds and len(shape) == 4 and (shape[0], stored) == (batch, dtype)
-            else 0
-        )
 
     def run(self, module: Any, ids: Tensor, options: dict[str, Any], dtype: torch.dtype) -> Any:
-        if ids.shape[1:] != (1,) or not self.is_usual(
-            module, options, ("use_cache", "return_dict")
-        ):
+        wanted, settings = ("use_cache", "return_dict"), vars(module.config)
+        if ids.shape[1:] != (1,) or not self.is_usual(module, options, wanted):
             return None
-        settings = vars(module.config)
-        if settings.get("sliding_window") or settings["num_hidden_layers"] != len(self._layers):
+        if settings.get("output_router_logits") or settings["num_hidden_layers"] != len(
+            self._layers
+        ):
             return None
         cache, given = cache_of(options), options.get("attention_mask")
         if not (length := self._cached_tokens(cache, len(ids), dtype)):
@@ -139,27 +83,79 @@ class Step(Model):
             if type(given) is not Tensor or given.shape != (len(ids), length + 1):
                 return None
             seen = as_array(given) != 0
+            if not seen[:, -1].all():  # A query might see no key, and models differ on that.
+                return None
             mask = None if seen.all() else seen[:, None, None]
-        positions = options.get("position_ids")
-        if positions is None:
-            positions = torch.full((1, 1), length, device="cpu")
         embedded = module.embed_tokens(ids)
-        tables = self._layers[0].rope_tables(module.rotary_emb(embedded, position_ids=positions))
-        if tables is None:
+        if (ropes := self._ropes(module, embedded, options.get("position_ids"), length)) is None:
             return None
+        inputs = None
+        if self._has_inputs:
+            own = module.get_per_layer_inputs(ids, embedded)
+            inputs = float32(as_array(module.project_per_layer_inputs(embedded, own)))
 
-        x, rooms = float32(as_array(embedded)), _rooms_of(cache)
-        for layer, room in zip(self._layers, rooms, strict=True):
-            q, k, v = layer.before_attention(x, *tables)
-            queries = q.swapaxes(1, 2)
-            attend(queries, *room.appended(k, v), mask, False, layer.attention.scaling, queries)
-            x = layer.after_attention(x, q)
+        x, rooms, shared = float32(as_array(embedded)), dict[int, Room](), dict[str, Any]()
+        for index, layer in enumerate(self._layers):
+            if (attention := self._attentions.get(index)) is None:
+                context = Context(None, cache.layers[index])
+            else:
+                keys, memory = slice(-(attention.window() or 0), None), None
+                if not attention.is_borrowing:
+                    rooms[index] = room_of(cache, index)
+                    memory = functools.partial(_last_of, rooms[index], keys)
+                visible = None if mask is None else mask[..., keys]
+                extra = None if inputs is None else inputs[:, :, index]
+                context = Context(visible, memory, ropes[index], False, shared, extra)
+            x = layer.through(x, context)
             if dtype is not torch.float32:
                 x = float32(as_array(rounded(x, dtype)))
-        for room, cached in zip(rooms, cache.layers, strict=True):
-            room.show(cached)
+        for index, room in rooms.items():
+            room.advance(cache.layers[index])
         hidden = rounded(self._norm(x, out=x), dtype)
         return self._result(last_hidden_state=hidden, **{self._cache_name: cache})
+
+    def _cached_tokens(self, cache: Any, batch: int, dtype: torch.dtype) -> int:
+        """Zero unless every layer can take its step."""
+        if type(cache).__name__ != "DynamicCache" or cache.offloading:
+            return 0
+        counts = set()
+        for index, layer in enumerate(self._layers):
+            if not layer.attends():
+                return 0
+            if not isinstance(mixer := layer.mixer, SelfAttention):
+                if mixer.layer_of(cache, batch) is None:
+                    return 0
+            elif not mixer.is_borrowing:
+                stored = cache.layers[index] if index < len(cache.layers) else None
+                counts.add(tokens_in(stored, mixer.window(), batch, dtype))
+        return counts.pop() if len(counts) == 1 else 0
+
+    def _ropes(
+        self, module: Any, embedded: Tensor, positions: Tensor | None, length: int
+    ) -> dict[int, Rope] | None:
+        """For each layer with attention."""
+        if positions is None:
+            positions = torch.full((1, 1), length, device="cpu")
+        if self._kind in _SPATIAL:  # A fourth row comes first, and has the text's own.
+            positions = positions.expand(3, -1, -1) if positions.dim() == 2 else positions[-3:]
+        by_type, ropes = dict[tuple[str, ...], Any](), {}
+        for index, attention in self._attentions.items():
+            kind = (attention.module.layer_type,) if self._kind in _ROPE_BY_TYPE else ()
+            if kind not in by_type:
+                by_type[kind] = attention.rope(module.rotary_emb(embedded, positions, *kind))
+            ropes[index] = by_type[kind]
+        return None if any(rope is None for rope in by_type.values()) else ropes
+
+
+def _last_of(room: Room, keys: slice, k: Array, v: Array) -> tuple[Array, Array]:
+    k, v = room.appended(k, v)
+    return k[:, :, keys], v[:, :, keys]
+
+
+def _are_equal(ours: Any, theirs: Any) -> bool:
+    if isinstance(theirs, dict):
+        return ours.keys() == theirs.keys() and all(_are_equal(ours[k], theirs[k]) for k in theirs)
+    return torch.equal(ours, theirs) if isinstance(theirs, Tensor) else bool(ours == theirs)
 
 
 class FusedStep(Fused):
