@@ -191,7 +191,8 @@ SECTIONS = (
         "One query on a cache in blocks",
         "The size is key heads × keys × head size. A call meets 256 MiB of caches in turn, so they "
         "come from memory, and “read” is a plain loop over as many bytes. ggml rounds the query to "
-        "8 bits, and gg multiplies it in float32.",
+        "8 bits, and gg multiplies it in float32. For 32 heads, those multiplications and not "
+        "memory set the pace of every kind of cache.",
     ),
     Section(
         "rope",

@@ -75,9 +75,9 @@ def test_keys_outside_every_window_are_never_read():
 
         for dtype in ("float32", "float16", "Q8_0", "Q4_0"):
             for queries, window in ((1, 1), (1, 999), (3, 70), (50, 200)):
-                q, k, v = operands(4, 1, queries, 1300, 64, dtype=dtype)
+                q, k, v = operands(4, 1, queries, 149 + queries + window, 64, dtype=dtype)
                 expected = cpu.attention(q, k, v, causal=True, window=window)
-                k, v = (hide(each, 1300 - queries - window + 1) for each in (k, v))
+                k, v = (hide(each, 150) for each in (k, v))
                 for threads in (1, 3):
                     cpu.set_num_threads(threads)
                     assert (cpu.attention(q, k, v, causal=True, window=window) == expected).all()

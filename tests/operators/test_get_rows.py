@@ -1,6 +1,4 @@
-import ctypes
 import itertools
-import mmap
 
 import numpy as np
 import pytest
@@ -13,6 +11,7 @@ from float_formats import DTYPES, FLOAT_TYPES, exact, random_bits, random_values
 from gg import cpu
 from layouts import any_layout, wrote_only_inside
 from processes import linux_only
+from unreadable import with_unreadable
 
 INTEGER_TYPES = [order + kind + size for order in "<>" for kind in "iu" for size in "1248"]
 
@@ -147,11 +146,6 @@ def test_out_may_overlap_the_ids(isa):
 @pytest.mark.parametrize("dtype", ["<f2", ">f2"])
 def test_only_the_rows_asked_for_are_read(isa, step, dtype):
     """Each row is a page, and reading an even one would end the process."""
-    table = np.frombuffer(mmap.mmap(-1, 7 * mmap.PAGESIZE), dtype).reshape(7, -1)
-    table[:] = np.arange(7)[:, None]
-    mprotect = ctypes.CDLL(None).mprotect
-    mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    for row in table[::2]:
-        assert mprotect(row.ctypes.data, mmap.PAGESIZE, 0) == 0
+    table = with_unreadable(np.indices((7, 2048))[0].astype(dtype), [0, 2, 4, 6])
     result = cpu.get_rows(table[:, ::step], [5, 1, 3])
     assert np.all(result == [[5], [1], [3]])

@@ -1,4 +1,4 @@
-"""Arrays of which some rows crash the process that reads them. Use it under `run_python`."""
+"""Arrays of which some rows crash the process that reads them."""
 
 import ctypes
 import mmap
