@@ -21,6 +21,7 @@ from gg.checkpoint._formats.gguf_types import TYPE_NUMBERS
 
 Weight = Array | gg.Quantized
 
+_TYPES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "int32": "I32"}
 _CONTEXT_BYTES = 2**25  # Room for many thousand tensors. Untouched pages cost nothing.
 _OBJECT_HEADER_BYTES = 32
 _CACHE_LINE = 64
@@ -112,7 +113,7 @@ def call(name: str, *arguments: object, returns: Any = c_void_p) -> Any:
 
 def type_code(name: str) -> int:
     """Of a block format, or of a NumPy type's name."""
-    return TYPE_NUMBERS[name]
+    return TYPE_NUMBERS[_TYPES.get(name, name)]
 
 
 if call("ggml_tensor_overhead") != ctypes.sizeof(Tensor) + _OBJECT_HEADER_BYTES:
