@@ -19,7 +19,7 @@ from bench.harness.arrays import Array
 from bench.harness.contest import UsageError
 from bench.harness.races import TESTS, new_process
 from bench.harness.records import Result
-from bench.models import llama_files
+from bench.models import llama_files, random_families
 from bench.models import torch_contenders as contenders
 from bench.models import torch_works as works
 from bench.models.real_weights import CACHE
@@ -33,6 +33,10 @@ _PAUSE_SECONDS = 0.05  # for the last contender's workers to stop spinning
 _GGUF_TARGETS = {
     "SmolLM2-Q4_K_M": {"tg128": {LLAMA_CPP: 0.7, TRANSFORMERS: 4.0}},
     "4B-widths-Q4_K_M": {"tg128": {LLAMA_CPP: 0.95}, "pp512": {LLAMA_CPP: 2.0}},
+    **{
+        f"{name}-Q4_K_M": {"tg128": {LLAMA_CPP: 0.85}, "pp512": {LLAMA_CPP: 1.5}}
+        for name in random_families.MODELS
+    },
 }
 _NAMES = (*works.WORKS, *_GGUF_TARGETS)
 _SLOW_TOKENS = 16  # transformers alone would take most of the run
@@ -163,6 +167,8 @@ def _gguf(work: str, processes: Processes, args: argparse.Namespace) -> Iterator
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         if work.startswith("SmolLM2"):
             path = llama_files.smollm2("Q4_K_M")
+        elif (model := work.removesuffix("-Q4_K_M")) in random_families.MODELS:
+            path = random_families.save(model, "Q4_K_M", Path(folder))
         else:
             path = llama_files.random_llama(llama_files.QWEN3_4B, "Q4_K_M", 4, Path(folder))
         with new_process() as process:

@@ -34,7 +34,9 @@ SECTIONS = (
         "For gg and transformers, tg128 is a greedy `generate` from one token; transformers, which "
         "expands the file to floats, stops after 16. llama.cpp's doesn't sample. pp512 reads 512 "
         "tokens and keeps the last logits. The 4B file has random weights: 4 layers of Qwen3-4B's "
-        "widths, and 32,000 tokens. Memory is resident memory beyond the imports, which "
-        "include the pages of torch's code that loading touches, about 13 MB.",
+        "widths, and 32,000 tokens. So have the files with the widths of Qwen3.5-35B-A3B and of "
+        "Gemma 4 E4B and 26B-A4B, whose last layer is the one with full attention. Memory is "
+        "resident memory beyond the imports, which include the pages of torch's code that "
+        "loading touches, about 13 MB.",
     ),
 )

@@ -162,9 +162,11 @@ def test_every_class_with_a_plan_passes_its_proof():
 
     families = {name.split(".")[2] for name in FUSED}
     aliases = {"xlm_roberta": "xlm-roberta", "gemma3": "gemma3_text"}
-    models = [tiny(f"{name}_text") for name in ("gemma4", "qwen3_5", "qwen3_5_moe")]
+    models = [
+        tiny(f"{name}_text") for name in ("gemma4", "gemma4_unified", "qwen3_5", "qwen3_5_moe")
+    ]
     models += [tiny("qwen3_moe"), tiny("gemma2")]
-    families -= {"gemma4", "qwen3_5", "qwen3_5_moe", "qwen3_moe", "gemma2"}
+    families -= {"gemma4", "gemma4_unified", "qwen3_5", "qwen3_5_moe", "qwen3_moe", "gemma2"}
     models += [make(aliases.get(family, family)) for family in families]
     fused = {
         f"{type(module).__module__}.{type(module).__name__}"

@@ -12,6 +12,7 @@ transformers = pytest.importorskip("transformers")
 
 QUICK = ["qwen3_5_moe_text", "gemma4_text", "gpt_oss"]
 OTHERS = ["mixtral", "qwen3_moe", "qwen3_5_text", "phi3", "smollm3", "gemma2", "gemma3_text"]
+OTHERS += ["gemma4_unified_text"]
 FAMILIES = [*QUICK, *(pytest.param(family, marks=pytest.mark.full) for family in OTHERS)]
 GENERATION = {"max_new_tokens": 7, "do_sample": False}
 GENERATION |= {"output_logits": True, "return_dict_in_generate": True}

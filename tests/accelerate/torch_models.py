@@ -26,9 +26,8 @@ _QWEN3_5 |= {"linear_key_head_dim": 8, "linear_value_head_dim": 16}
 _GEMMA4 = _DECODER | _WINDOWS | {"num_hidden_layers": 4, "num_kv_shared_layers": 2}
 _GEMMA4 |= {"layer_types": 2 * _WINDOWS["layer_types"], "attention_k_eq_v": True}
 _GEMMA4 |= {"global_head_dim": 32, "num_global_key_value_heads": 1}
-_GEMMA4 |= {"vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 32}
-_GEMMA4 |= {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
-_GEMMA4 |= {"moe_intermediate_size": 32}
+_GEMMA4_EXTRAS = {"vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 32}
+_GEMMA4_EXTRAS |= {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
 _SETTINGS = {
     "bert": _COMMON,
     "llama": _DECODER,
@@ -43,7 +42,8 @@ _SETTINGS = {
     "smollm3": _DECODER | {"no_rope_layer_interval": 2},
     "gemma2": _DECODER | _WINDOWS | {"attn_logit_softcapping": 1.5, "query_pre_attn_scalar": 4},
     "gemma3_text": _DECODER | _WINDOWS | {"query_pre_attn_scalar": 9},
-    "gemma4_text": _GEMMA4,
+    "gemma4_text": _GEMMA4 | _GEMMA4_EXTRAS | {"moe_intermediate_size": 32},
+    "gemma4_unified_text": _GEMMA4,
     "gpt2": {"vocab_size": VOCABULARY, "n_embd": 64, "n_layer": 2, "n_head": 4}
     | {"bos_token_id": 1, "eos_token_id": None, "pad_token_id": 0},
     "t5": {"vocab_size": VOCABULARY, "d_model": 64, "d_ff": 96, "d_kv": 16, "num_layers": 2}

@@ -22,7 +22,9 @@ _HEADINGS = ("tensor", "type", "shape", "differs", "largest", "RMS", "relative")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help="a file, a model folder or a shard index")
-    parser.add_argument("b", metavar="B", help="another, in any format")
+    parser.add_argument(
+        "b", metavar="B", help="another, in any format, such as the GGUF of that folder"
+    )
     parser.add_argument("--json", action="store_true", help="print the comparison as JSON")
 
 

@@ -1,23 +1,29 @@
 """Compare the values of two checkpoints, as plain data that is also the JSON of `gg diff`."""
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from typing import NamedTuple, TypedDict
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypedDict
 
 from gg import cpu
 from gg.checkpoint._common.messages import StrPath
-from gg.checkpoint._formats.header import TensorEntry
-from gg.checkpoint._read.files import TensorFile, TensorReader
+from gg.checkpoint._read.files import TensorReader
 from gg.checkpoint._read.mapping import is_readable, load_weights
+from gg.checkpoint._read.shards import Weights
+from gg.checkpoint._sources.source import Reader, Source, Stored
 from gg.checkpoint._survey.distance import Distance
-from gg.checkpoint._survey.scan import decoded, stored_pieces
+from gg.checkpoint._survey.scan import PIECE_VALUES, decoded, stored_pieces
 
 # Each holds a few MiB and two descriptors, and more would wait for the disk or the GIL.
 _MOST_THREADS = 8
 
 
-class Side(TypedDict):
+class _Named(TypedDict, total=False):
+    name: str  # in a folder whose tensor is compared under GGUF's name
+
+
+class Side(_Named):
     type: str
     shape: list[int]
 
@@ -49,40 +55,39 @@ class Comparison(TypedDict):
     warnings: list[str]
 
 
-class _Stored(NamedTuple):
-    file: TensorFile
-    entry: TensorEntry
-
-    @property
-    def is_readable(self) -> bool:
-        return is_readable(self.file.header, self.entry.type)
-
-    @property
-    def encoding(self) -> object:
-        return self.entry.type, self.entry.nbytes, self.file.header.byte_order
-
-
 class Diff:
     """Two checkpoints whose headers are read. `run` reads their tensors."""
 
     def __init__(self, a: StrPath, b: StrPath) -> None:
-        both = load_weights(a), load_weights(b)
-        self._a, self._b = (
-            {
-                entry.name: _Stored(file, entry)
-                for file in each.files
-                for entry in file.header.tensors
-            }
-            for each in both
-        )
+        paths, both = (Path(a), Path(b)), (load_weights(a), load_weights(b))
+        sides = [dict[str, Source](_as_stored(each)) for each in both]
+        warnings = [list(each.warnings) for each in both]
+        self._converted: int | None = None
+        for folder, gguf in ((0, 1), (1, 0)):
+            formats = both[folder].files[0].header.format, both[gguf].files[0].header.format
+            is_conversion = formats == ("safetensors", "gguf") and paths[folder].is_dir()
+            if is_conversion and not sides[0].keys() & sides[1].keys():
+                # Here, so that other comparisons don't wait for the tables of all families.
+                from gg.checkpoint._survey.converted import as_in_gguf, with_multipliers
+
+                try:
+                    sides[folder] = as_in_gguf(paths[folder], both[folder], warnings[folder])
+                except ValueError as error:
+                    warnings[folder].append(f"its names can't be translated to GGUF's: {error}")
+                else:
+                    sides[gguf], self._converted = (
+                        with_multipliers(both[gguf], sides[folder]),
+                        folder,
+                    )
+        self._a, self._b = sides
         self._warnings = [
             f"in {side}: {warning}"
-            for side, weights in zip("AB", both, strict=True)
-            for warning in weights.warnings
+            for side, own in zip("AB", warnings, strict=True)
+            for warning in own
         ]
         self._common = [name for name in self._a if name in self._b]
-        self._paired = [n for n in self._common if self._a[n].entry.shape == self._b[n].entry.shape]
-        self.values = sum(self._a[name].entry.size for name in self._paired)
+        self._paired = [n for n in self._common if self._a[n].shape == self._b[n].shape]
+        self.values = sum(self._a[name].size for name in self._paired)
 
     def run(self, advance: Callable[[int], None] = lambda values: None) -> Comparison:
         """`advance` hears of each part of `values` as it is done, from any thread."""
@@ -94,7 +99,7 @@ class Diff:
         changed = [self._measured(name, d) for name, d in distances.items() if d and d.changed]
         changed.sort(key=lambda row: (row["non_finite"], row["largest"], row["rms"]), reverse=True)
         same = [name for name, distance in distances.items() if distance and not distance.changed]
-        retyped = [n for n in same if self._a[n].entry.type.name != self._b[n].entry.type.name]
+        retyped = [n for n in same if self._a[n].type.name != self._b[n].type.name]
         return Comparison(
             equal=False if missing or reshaped or changed else (None if unreadable else True),
             tensors=len(names),
@@ -142,16 +147,18 @@ class Diff:
         return [distances[name] for name in self._paired]
 
     def _described(self, name: str) -> Difference:
-        a, b = (
-            Side(type=stored.entry.type.name, shape=list(stored.entry.shape)) if stored else None
-            for stored in (self._a.get(name), self._b.get(name))
-        )
-        return Difference(name=name, a=a, b=b)
+        sides: list[Side | None] = []
+        for number, tensor in enumerate((self._a.get(name), self._b.get(name))):
+            side = Side(type=tensor.type.name, shape=list(tensor.shape)) if tensor else None
+            if tensor and side and number == self._converted:
+                side["name"] = tensor.name
+            sides.append(side)
+        return Difference(name=name, a=sides[0], b=sides[1])
 
     def _measured(self, name: str, distance: Distance) -> ValueDifference:
         return ValueDifference(
             **self._described(name),
-            values=self._a[name].entry.size,
+            values=self._a[name].size,
             changed=distance.changed,
             non_finite=distance.non_finite,
             largest=distance.largest,
@@ -160,30 +167,55 @@ class Diff:
         )
 
 
-def _distance(a: _Stored, b: _Stored, advance: Callable[[int], None]) -> Distance | None:
+def _as_stored(weights: Weights) -> dict[str, Stored]:
+    return {t.name: Stored(file, t) for file in weights.files for t in file.header.tensors}
+
+
+def _byte_order(tensor: Source) -> str:
+    return tensor.file.header.byte_order if isinstance(tensor, Stored) else "little"
+
+
+def _is_readable(tensor: Source) -> bool:
+    return not isinstance(tensor, Stored) or is_readable(tensor.file.header, tensor.type)
+
+
+def _pieces(a: Source, b: Source) -> Generator[tuple[memoryview, memoryview], None, None]:
+    """The bytes of the same values on each side."""
+    if isinstance(a, Stored) and isinstance(b, Stored):  # whose types may be unknown
+        with TensorReader(a.file) as first, TensorReader(b.file) as second:
+            yield from zip(
+                stored_pieces(first, a.entry), stored_pieces(second, b.entry), strict=True
+            )
+        return
+    with Reader() as one, Reader() as other:
+        for span in a.spans(PIECE_VALUES, by_matrix=len(a.shape) > 2):
+            yield a.read(one, span).data, b.read(other, span).data
+
+
+def _have_equal_bytes(a: Source, b: Source, advance: Callable[[int], None]) -> bool:
+    """That is the common case, and the only answer for a type that we can't decode."""
+    if not (isinstance(a, Stored) and isinstance(b, Stored) and a.file.header.knows_size(a.entry)):
+        return False
+    if (a.type, a.stored_bytes, _byte_order(a)) != (b.type, b.stored_bytes, _byte_order(b)):
+        return False
+    with closing(_pieces(a, b)) as pieces:
+        for old, new in pieces:
+            if old.tobytes() != new.tobytes():
+                return False
+            advance(0)
+    return True
+
+
+def _distance(a: Source, b: Source, advance: Callable[[int], None]) -> Distance | None:
     """How far apart two tensors of one shape are, or None if we can't tell."""
-    distance, size = Distance(), a.entry.size
-    if not size:
-        return distance
-    with TensorReader(a.file) as first, TensorReader(b.file) as second:
-
-        def pieces() -> "zip[tuple[memoryview, memoryview]]":
-            return zip(stored_pieces(first, a.entry), stored_pieces(second, b.entry), strict=True)
-
-        # Equal bytes are the common case, and the only answer for a type that we can't decode.
-        if a.encoding == b.encoding and a.file.header.knows_size(a.entry):
-            for old, new in pieces():
-                if old.tobytes() != new.tobytes():
-                    break
-                advance(0)
-            else:
-                advance(size)
-                return distance
-        if not (a.is_readable and b.is_readable):
-            advance(size)
-            return None
-        for old, new in pieces():
-            values = decoded(first, a.entry, old)
-            distance.add(values, decoded(second, b.entry, new))
+    distance = Distance()
+    is_equal = not a.size or _have_equal_bytes(a, b, advance)
+    if is_equal or not (_is_readable(a) and _is_readable(b)):
+        advance(a.size)
+        return distance if is_equal else None
+    with closing(_pieces(a, b)) as pieces:
+        for old, new in pieces:
+            values = decoded(old, a.type, _byte_order(a))
+            distance.add(values, decoded(new, b.type, _byte_order(b)))
             advance(values.size)
     return distance

@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from gg import cpu
 from gg._quantized import Quantized
-from gg.checkpoint._formats.header import TensorEntry
+from gg.checkpoint._formats.header import StorageType, TensorEntry
 from gg.checkpoint._read.files import TensorReader
 from gg.checkpoint._read.mapping import as_tensor
 
@@ -22,12 +22,14 @@ def stored_pieces(reader: TensorReader, entry: TensorEntry) -> Iterator[memoryvi
     return reader.pieces(entry, memoryview(bytearray(min(size, entry.nbytes) or 1)))
 
 
-def decoded(reader: TensorReader, entry: TensorEntry, piece: memoryview) -> npt.NDArray[Any]:
+def decoded(
+    piece: memoryview, storage: StorageType, byte_order: Any = "little"
+) -> npt.NDArray[Any]:
     """The values of a piece of a readable tensor, exactly, in a type that NumPy is quick with."""
-    if entry.type.dtype == "bfloat16":  # as bits, since ml_dtypes is slow to import
+    if storage.dtype == "bfloat16":  # as bits, since ml_dtypes is slow to import
         return cpu.bf16_to_fp32(np.frombuffer(piece, np.uint16))
-    count = len(piece) // entry.type.block_bytes * entry.type.block_values
-    values = as_tensor(piece, entry.type, (count,), reader.file.header.byte_order)
+    count = len(piece) // storage.block_bytes * storage.block_values
+    values = as_tensor(piece, storage, (count,), byte_order)
     if isinstance(values, Quantized) or values.dtype.name in _KERNEL_TYPES:
         return cpu.cast(values, "float32")
     if values.dtype.name.startswith("float8"):

@@ -26,7 +26,7 @@ def tensor_stats(reader: TensorReader, entry: TensorEntry) -> Stats:
     extremes: list[float] = []
     nans = infinities = 0
     for stored in stored_pieces(reader, entry):
-        piece = decoded(reader, entry, stored)
+        piece = decoded(stored, entry.type, reader.file.header.byte_order)
         with np.errstate(invalid="ignore"):  # signalling NaNs
             bounds = piece.min(), piece.max()
             if np.isfinite(bounds).all():

@@ -1,8 +1,11 @@
 """Qwen3.5's linear attention: a short convolution, the gated delta rule, and a gated norm."""
 
 import inspect
+import logging
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,18 @@ from gg.torch._operators import wants_gradient
 _SLICE_TOKENS = 16  # The convolution's passes over these stay in the cache.
 _L2_EPSILON = 1e-6
 _PACKED_TEXTS = ("cu_seq_lens_q", "seq_idx")
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """transformers says that its own path is slow, which only the proof takes."""
+    logger = logging.getLogger("transformers")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class Delta(ArrayPlan):
@@ -46,6 +61,7 @@ class Delta(ArrayPlan):
         mask = torch.rand(x.shape[:2], generator=random, device="cpu") < 0.7
         return [{"attention_mask": None}, {"attention_mask": mask | mask.roll(1, 1)}]
 
+    @_without_warnings()
     def prove(self, module: Any, dtype: torch.dtype) -> None:
         """With a cache too, since the plan writes to that itself."""
         super().prove(module, dtype)

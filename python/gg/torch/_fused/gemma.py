@@ -11,7 +11,7 @@ from gg.torch._fused.attention import Context, SelfAttention
 from gg.torch._fused.block import Fused, Unfit
 from gg.torch._fused.decoder import Decoder
 from gg.torch._fused.mixture import GemmaMixture
-from gg.torch._fused.parts import Norm, Projection
+from gg.torch._fused.parts import GEMMA4, Norm, Projection, classes
 from gg.torch._gates import activation_name
 
 
@@ -33,7 +33,7 @@ class _PerLayerInput:
 class Gemma(Decoder):
     CLASSES = (
         *("gemma2.Gemma2DecoderLayer", "gemma3.Gemma3DecoderLayer"),
-        "gemma4.Gemma4TextDecoderLayer",
+        *classes(GEMMA4, "TextDecoderLayer"),
     )
     ARGUMENTS = (*Decoder.ARGUMENTS, "per_layer_input", "shared_kv_states")
     mixer: SelfAttention

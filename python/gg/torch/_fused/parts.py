@@ -20,6 +20,7 @@ from gg.torch._weight import is_whole
 LLAMA_LIKE = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
 LLAMA_LIKE |= {"smollm3": "SmolLM3", "qwen3_moe": "Qwen3Moe"}
 QWEN3_5 = {"qwen3_5": "Qwen3_5", "qwen3_5_moe": "Qwen3_5Moe"}
+GEMMA4 = {"gemma4": "Gemma4", "gemma4_unified": "Gemma4Unified"}
 _WITH_LLAMA_PARTS = LLAMA_LIKE | {"granite": "Granite"}
 _GEMMA = {"gemma": "Gemma", "gemma2": "Gemma2", "gemma3": "Gemma3"}
 
@@ -86,8 +87,8 @@ _CENTRED_NORMS = classes(_GEMMA | QWEN3_5, "RMSNorm")
 
 class Norm(ArrayPlan):
     CLASSES = (
-        *classes(_WITH_LLAMA_PARTS | {"mixtral": "Mixtral", "phi3": "Phi3"}, "RMSNorm"),
-        *("gemma4.Gemma4RMSNorm", "gpt_oss.GptOssRMSNorm", "t5.T5LayerNorm", "mt5.MT5LayerNorm"),
+        *classes(_WITH_LLAMA_PARTS | GEMMA4 | {"mixtral": "Mixtral", "phi3": "Phi3"}, "RMSNorm"),
+        *("gpt_oss.GptOssRMSNorm", "t5.T5LayerNorm", "mt5.MT5LayerNorm"),
         *_CENTRED_NORMS,
     )
 
@@ -129,7 +130,7 @@ GATED = MLPNames("gate_proj", "act_fn", "down_proj", "up_proj")
 _T5_GATED = MLPNames("wi_0", "act", "wo", "wi_1")
 _MLPS = {
     **dict.fromkeys(classes(_WITH_LLAMA_PARTS | _GEMMA | QWEN3_5, "MLP"), GATED),
-    "gemma4.Gemma4TextMLP": GATED,
+    **dict.fromkeys(classes(GEMMA4, "TextMLP"), GATED),
     "phi3.Phi3MLP": MLPNames("gate_up_proj", "activation_fn", "down_proj", is_joined=True),
     **dict.fromkeys(["t5.T5DenseGatedActDense", "mt5.MT5DenseGatedActDense"], _T5_GATED),
     "t5.T5DenseActDense": MLPNames("wi", "act", "wo"),

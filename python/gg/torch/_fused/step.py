@@ -18,13 +18,13 @@ from gg.torch._fused.decoder import Decoder, FusedDecoder
 from gg.torch._fused.gemma import FusedGemma
 from gg.torch._fused.layer import CACHE_NAMES, cache_of
 from gg.torch._fused.model import Model
-from gg.torch._fused.parts import LLAMA_LIKE, QWEN3_5, Norm, classes
+from gg.torch._fused.parts import GEMMA4, LLAMA_LIKE, QWEN3_5, Norm, classes
 from gg.torch._fused.rooms import Room, room_of, tokens_in
 
 _OTHERS = {"mixtral": "Mixtral", "phi3": "Phi3", "gpt_oss": "GptOss", "gemma2": "Gemma2"}
 # The first have positions in three dimensions, and the others a rope for each type of layer.
 _SPATIAL = classes(QWEN3_5, "TextModel")
-_ROPE_BY_TYPE = ("gemma3.Gemma3TextModel", "gemma4.Gemma4TextModel")
+_ROPE_BY_TYPE = ("gemma3.Gemma3TextModel", *classes(GEMMA4, "TextModel"))
 
 
 class Step(Model):
