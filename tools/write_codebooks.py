@@ -75,14 +75,14 @@ def for_base() -> str:
 
 
 def for_backend() -> str:
-    def word(entry: Iterable[int]) -> str:
-        shifts = (i % 4 * 8 + i // 4 * 4 + 1 for i in range(8))
-        return f"0x{sum(int(d) << shift for d, shift in zip(entry, shifts, strict=False)):08x}"
-
-    arrays = [
-        _array(f"const uint32_t k{book.format}Entries[{book.entries}]", map(word, book.digits()))
-        for book in CODEBOOKS
-    ]
+    arrays = []
+    for book in CODEBOOKS:
+        place = np.arange(book.values)
+        words = (book.digits() << place % 4 * 8 + place // 4 * 4 + 1).sum(axis=1)
+        if book.format == "IQ1_S":
+            words = np.concatenate([words, words | 0x11111111])
+        declaration = f"const uint32_t k{book.format}Entries[{len(words)}]"
+        arrays.append(_array(declaration, (f"0x{word:08x}" for word in words)))
     head = f'// {NOTICE}\n#include "formats/codebooks.h"\n\nnamespace gg {{\n\n// clang-format off'
     return "\n".join([head, *arrays, "// clang-format on\n\n}  // namespace gg\n"])
 

@@ -72,7 +72,7 @@ struct Codebook {
     float unit = 0;                  // a group's factor is unit * (2 * its number in `factors` + 1)
     GroupField low = {}, high = {};  // of the entries' indices. `high` has the bits from 8 on
     // A number for each 8 values: their 8 signs, 7 and an eighth that makes the minuses even, or 1
-    // for all.
+    // for all. With none, the entries have them.
     GroupField signs = {};
     GroupField factors = {};  // any gaps in them hold the block's scale
 };

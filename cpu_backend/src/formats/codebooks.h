@@ -9,7 +9,7 @@
 
 namespace gg {
 
-extern const uint32_t kIQ1_SEntries[2048];
+extern const uint32_t kIQ1_SEntries[2 * 2048];  // and then the same with every sign set
 extern const uint32_t kIQ2_XXSEntries[256];
 extern const uint32_t kIQ2_XSEntries[512];
 extern const uint32_t kIQ2_SEntries[1024];

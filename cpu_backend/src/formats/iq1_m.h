@@ -11,9 +11,7 @@ struct IQ1_M {
         BlockFormat f = {256, 16};
         Codebook& book = f.codebook = {kIQ1_SEntries, 8, 0.125F};
         book.low = f.add_for_groups(2, 8);
-        const unsigned rest = f.add_for_groups(2, 4).first;
-        book.high = {rest, 3, 8, 4};
-        book.signs = {rest + 3, 1, 8, 4};
+        book.high = f.add_for_groups(2, 4);  // the top bit is the move
         book.factors = {f.add_for_groups(1, 4).first, 3, 3};
         book.factors.gap = 4;
         f.set_table(IQ1_S::kFormat.table);

@@ -22,6 +22,7 @@ template <class Named, class Source>
 struct CodebookFields {
     using Word = typename Source::Word;
     static constexpr const Codebook& kBook = Named::kFormat.codebook;
+    static constexpr unsigned kFirstWord = Named::kFormat.scale.bytes();
 
     Source source;
 
@@ -51,9 +52,6 @@ struct CodebookFields {
         const Word high = source.word(kBook.factors.first / 8 + 4);
         return (low >> 12 & 0xF) | (low >> 24 & 0xF0) | (high >> 4 & 0xF00) | (high >> 16 & 0xF000);
     }
-
-private:
-    static constexpr unsigned kFirstWord = Named::kFormat.scale.bytes();
 
     // None lies in two words. Only the first shift depends on the group, and only if several groups
     // share a word.

@@ -43,7 +43,7 @@ struct PanelBlock {
     // A group takes so much code that a loop over them isn't worth unrolling.
     static constexpr bool kIsLong = kFormat.has_codebook();
 
-    // codes.start(block), and then codes.group(g)[quad].
+    // codes.start(block), and then codes.group(g)[quad] and codes.scale(g).
     struct StoredCodes {
         struct Group {
             Fields block;
@@ -63,6 +63,7 @@ struct PanelBlock {
 
         void start(Fields b) { block = b; }
         Group group(unsigned g) const { return {block, g * kQuads}; }
+        F32 scale(unsigned g) const { return PanelBlock::scale(block, g); }
     };
     using Codes =
         std::conditional_t<kFormat.has_codebook(), PanelEntries<Named, PanelBlock>, StoredCodes>;
@@ -78,7 +79,6 @@ struct PanelBlock {
         }
         if constexpr (kFormat.has_fp8_scales())
             return fp8_scale(bits_of(b.word(kAt), 8 * group, 8));
-        if constexpr (kFormat.has_codebook()) return Codes::scale(b, group);
         if constexpr (kFormat.has_factors()) return mul(b.f16(kAt), factor(b, group));
         return b.f16(kAt);
     }

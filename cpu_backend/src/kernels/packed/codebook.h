@@ -22,7 +22,7 @@ class PanelEntries {
     using Book = CodebookFields<Named, PanelWords>;
     static constexpr const BlockFormat& kFormat = Named::kFormat;
     static constexpr const Codebook& kBook = kFormat.codebook;
-    static constexpr unsigned kGroups = kFormat.groups();
+    static constexpr unsigned kIndices = kFormat.values / kBook.entry_values;
     static constexpr bool kIndicesAreBytes = kBook.low.width + kBook.high.width == 8;
 
 public:
@@ -37,14 +37,10 @@ public:
 
     void start(Fields b) {
         book_ = {{b}};
+        unit_ = mul(block_scale(b), splat(kBook.unit));
         if constexpr (kIndicesAreBytes) return;
-#pragma GCC unroll 2
-        for (unsigned group = 0; group < kGroups; group++) {
-            unrolled<Book::kGroupEntries / 2>([&](int pair) {
-                const Words32 first = book_.index(group, 2 * pair);
-                write(indices_[group][pair], first | book_.index(group, 2 * pair + 1) << 16);
-            });
-        }
+#pragma GCC unroll 8
+        for (unsigned four = 0; four < kIndices / 4; four++) find_indices(four);
     }
 
     Group group(unsigned g) const {
@@ -58,12 +54,11 @@ public:
         return codes;
     }
 
-    static F32 scale(Fields b, unsigned group) {
-        const F32 odd = to_float(same_bits<U32>(Book{{b}}.odd_factor(group)));
-        return mul(mul(block_scale(b), splat(kBook.unit)), odd);
+    F32 scale(unsigned group) const {
+        return mul(unit_, to_float(same_bits<U32>(book_.odd_factor(group))));
     }
 
-private:
+    // Every group's scale is a small multiple of it.
     static F32 block_scale(Fields b) {
         if constexpr (kFormat.scale.present()) return b.f16(kFormat.scale.offset);
         char halves[2 * lanes()];
@@ -71,7 +66,33 @@ private:
         return Float16::load(halves, Whole{});
     }
 
+private:
+    // Two to a word. With high bits, the first and the third of the four share one.
+    void find_indices(unsigned four) {
+        constexpr GroupField kLow = kBook.low, kHigh = kBook.high;
+        constexpr uint32_t kEachHalf = 0x00010001;
+        const auto word = [&](unsigned at) { return book_.source.word(kLow.first / 8 + at); };
+        if constexpr (kHigh.width == 0) {
+            static_assert(kIndicesAreBytes || kLow.step == 16);
+            unrolled<2>([&](int i) {
+                write(indices_[four][i],
+                      word(8 * four + 4 * i) & ((1U << kLow.width) - 1) * kEachHalf);
+            });
+        } else {
+            constexpr GroupField kFours = {kHigh.first, 4 * kHigh.step,
+                                           kHigh.stride * 4 / Book::kGroupEntries};
+            Words32 high = book_.number(kFours, four, 0);
+            high |= high << (16 - 2 * kHigh.step);
+            unrolled<2>([&](int i) {
+                write(indices_[four][i], (word(4 * four) >> 8 * i & 255 * kEachHalf) |
+                                             (high << (8 - i * kHigh.step) &
+                                              ((1U << kHigh.width) - 1) * kEachHalf << 8));
+            });
+        }
+    }
+
     Words32 signs(unsigned group, unsigned i) const {
+        if constexpr (kBook.signs.width == 0) return Words32{};
         if constexpr (kBook.signs.width < 8) {
             return spread_signs<kBook.signs.width>(book_.signs(group, i));
         }
@@ -94,13 +115,15 @@ private:
                 kBook.low.first / 8 + int64_t{group} * kBook.low.stride / 8 + i / 4 * 4;
             return part_of<uint8_t>(book_.source.block.at(at, 4) + 4 * lane, i % 4);
         }
-        return part_of<uint16_t>(&indices_[group][i / 2][lane], i % 2);
+        const unsigned n = group * Book::kGroupEntries + i, first = n % 4 / 2, second = n % 2;
+        if constexpr (kBook.high.width == 0)
+            return part_of<uint16_t>(&indices_[n / 4][first][lane], second);
+        return part_of<uint16_t>(&indices_[n / 4][second][lane], first);
     }
 
     Book book_;
-    // Two to a word.
-    alignas(kVectorBytes)
-        uint32_t indices_[kIndicesAreBytes ? 1 : kGroups][Book::kGroupEntries / 2][lanes()];
+    F32 unit_;
+    alignas(kVectorBytes) uint32_t indices_[kIndicesAreBytes ? 1 : kIndices / 4][2][lanes()];
 };
 
 }  // namespace

@@ -74,7 +74,7 @@ struct BlockValues : Block {
             F32 minimums[kVectors];
             typename Block::Codes::Group stored[kVectors];
             unrolled<kVectors>([&](int v) {
-                scales[v] = Block::scale(columns.fields(v, offset), group);
+                scales[v] = blocks[v].scale(group);
                 minimums[v] = Block::minimum(columns.fields(v, offset), group);
                 stored[v] = blocks[v].group(group);
             });

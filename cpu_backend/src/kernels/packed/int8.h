@@ -128,15 +128,20 @@ struct Int8Method {
     static void for_each_group(Body body) {
         if constexpr (kHasF16 && !Block::kIsLong) {
             unrolled<kGroups>(body);
+        } else if constexpr (kHasF16) {
+            constexpr int kStep = 32 / Block::kGroup;
+#pragma GCC unroll 1
+            for (unsigned first = 0; first < kGroups / kStep; first++) {
+                unrolled<kStep>([&](int i) { body(first * kStep + i); });
+            }
         } else {
 #pragma GCC unroll 1
             for (int group = 0; group < kGroups; group++) body(group);
         }
     }
 
-    static F32 second_factor(Fields b, int group) {
-        return Tiles::kBiased ? mul(Block::scale(b, group), splat(-kRounder))
-                              : Block::minimum(b, group);
+    static F32 second_factor(F32 scale, Fields b, int group) {
+        return Tiles::kBiased ? mul(scale, splat(-kRounder)) : Block::minimum(b, group);
     }
 
     GG_KERNEL static void expand(const Columns<Tiles::kVectors>& columns, int64_t offset,
@@ -154,9 +159,10 @@ struct Int8Method {
                     };
                     const auto codes = block.group(group);
                     unrolled<Tiles::kQuads>([&](int quad) { put_line(quad, codes[quad]); });
-                    put_line(Tiles::kQuads, bits(Block::scale(b, group)));
+                    const F32 scale = block.scale(group);
+                    put_line(Tiles::kQuads, bits(scale));
                     if (Tiles::kHasSecond)
-                        put_line(Tiles::kQuads + 1, bits(second_factor(b, group)));
+                        put_line(Tiles::kQuads + 1, bits(second_factor(scale, b, group)));
                 });
             }
         }
@@ -187,8 +193,9 @@ struct Int8Method {
                         unrolled<Tiles::kQuads>([&](int quad) {
                             sums = Tiles::dot(sums, codes[quad], splat_quad(x->codes + 4 * quad));
                         });
-                        y[v] = Tiles::add_group(y[v], sums, Block::scale(b, group),
-                                                second_factor(b, group), *x);
+                        const F32 scale = blocks[v].scale(group);
+                        y[v] =
+                            Tiles::add_group(y[v], sums, scale, second_factor(scale, b, group), *x);
                     });
                     x += job.m;
                 });
@@ -209,7 +216,9 @@ struct Int8Method {
         U32 largest = splat_bits(0);
         for (const char* block = panel; block < panel + bytes; block += Block::kBytes) {
             for (int64_t lane = 0; lane < kPanelRows; lane += lanes()) {
-                largest = max_int(largest, magnitude_bits(Block::scale({block, lane}, 0)));
+                Codes codes;
+                codes.start({block, lane});
+                largest = max_int(largest, magnitude_bits(codes.scale(0)));
             }
         }
         return any(less_int(bits(splat(0x1p104F)), largest));
