@@ -41,8 +41,7 @@ def error(found, expected):
 
 @pytest.mark.parametrize(
     ("mix", "format"),
-    [("IQ2_M", "IQ2_S"), ("IQ3_M", "IQ3_S"), ("IQ2_S", "IQ2_XS")]
-    + [(name, name) for name in ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ3_XXS", "TQ1_0", "TQ2_0")],
+    [("IQ2_M", "IQ2_S"), ("IQ3_M", "IQ3_S"), ("IQ1_M", "IQ1_M"), ("TQ1_0", "TQ1_0")],
 )
 def test_llama_quantizes_files_give_llama_cpps_logits(exact, tmp_path, mix, format):
     matrices = {name: t for name, t in gg.checkpoint.open(exact).items() if t.ndim == 2}

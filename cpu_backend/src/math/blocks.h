@@ -196,7 +196,7 @@ private:
 #pragma GCC unroll 5
             for (int digit = 0; digit < kField.digits; digit++, fractions *= 3) {
                 const auto found = (fractions < 86) - (fractions > 170);
-                memcpy(levels + digit * kField.bytes + at, &found, kLanes);
+                memcpy(levels + int64_t{digit} * kField.bytes + at, &found, kLanes);
             }
         }
         if constexpr (kIndex < 2) unpack_trits<kIndex + 1>(b, levels + kField.count());

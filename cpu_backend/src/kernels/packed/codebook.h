@@ -58,7 +58,7 @@ public:
         return mul(unit_, to_float(same_bits<U32>(book_.odd_factor(group))));
     }
 
-    // Every group's scale is a small multiple of it.
+private:
     static F32 block_scale(Fields b) {
         if constexpr (kFormat.scale.present()) return b.f16(kFormat.scale.offset);
         char halves[2 * lanes()];
@@ -66,7 +66,6 @@ public:
         return Float16::load(halves, Whole{});
     }
 
-private:
     // Two to a word. With high bits, the first and the third of the four share one.
     void find_indices(unsigned four) {
         constexpr GroupField kLow = kBook.low, kHigh = kBook.high;
@@ -81,12 +80,12 @@ private:
         } else {
             constexpr GroupField kFours = {kHigh.first, 4 * kHigh.step,
                                            kHigh.stride * 4 / Book::kGroupEntries};
+            constexpr uint32_t kHighBits = ((1U << kHigh.width) - 1) * kEachHalf << 8;
             Words32 high = book_.number(kFours, four, 0);
             high |= high << (16 - 2 * kHigh.step);
             unrolled<2>([&](int i) {
-                write(indices_[four][i], (word(4 * four) >> 8 * i & 255 * kEachHalf) |
-                                             (high << (8 - i * kHigh.step) &
-                                              ((1U << kHigh.width) - 1) * kEachHalf << 8));
+                const Words32 low = word(4 * four) >> 8 * i & 255 * kEachHalf;
+                write(indices_[four][i], low | (high << (8 - i * kHigh.step) & kHighBits));
             });
         }
     }
