@@ -60,7 +60,7 @@ GG_KERNEL bool multiply_block(const Product& job) {
         });
         x += 4;
     };
-    Reader::template read<kVectors>(job.part, step, [&](auto bytes) {
+    Reader::template read<kVectors>(job.part, step, [&]([[maybe_unused]] auto bytes) {
         if constexpr (kFetch) ahead.fetch(bytes);
     });
     if constexpr (kFetch) *job.ahead = ahead;

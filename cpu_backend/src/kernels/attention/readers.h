@@ -34,7 +34,7 @@ struct FloatReader {
 
 // What four rows of this many vectors take in Q8_0.
 template <int kVectors>
-using FourRows = ByteCount<4 * kVectors * lanes() * Q8_0::kFormat.bytes / kBlockValues>;
+using FourRows = ByteCount<4 * lanes() * kVectors * Q8_0::kFormat.bytes / kBlockValues>;
 
 // It starts at the first row.
 struct QuadReader {
