@@ -18,13 +18,14 @@ from gg.checkpoint._formats.header import TensorEntry
 from gg.checkpoint._models.folder import ModelFolder
 from gg.checkpoint._models.loading import describe
 from gg.checkpoint._models.model import refuse_rotated_weights
-from gg.checkpoint._models.origins import Origin
+from gg.checkpoint._models.origins import Fetch, Origin, splits_blocks
 from gg.checkpoint._read.files import TensorFile, TensorReader
 from gg.checkpoint._read.mapping import Checkpoint, as_tensor, load_weights
 from gg.checkpoint._read.shards import Weights
 from gg.checkpoint._sources.rearranged import transposed
 from gg.checkpoint._sources.repacked import is_repacked, repacked_tensors
 from gg.checkpoint._sources.source import Reader, Source, stored_tensors
+from gg.torch._arrays import Array
 from gg.torch._formats import Values
 
 _PIECE_VALUES = 2**20
@@ -33,9 +34,13 @@ _PIECE_VALUES = 2**20
 class Stored(NamedTuple):
     shape: tuple[int, ...]
     is_float: bool
-    read: Callable[[], Values]
+    read: Callable[[], Any]
+    """It gives the values, or for experts perhaps a tuple, as `Matrix` takes them."""
     transposed: bool = False
     """Whether the model has its last two axes the other way round."""
+    format: str = ""
+    columns: Array | None = None
+    multiplier: Array | tuple[Array | None, ...] | None = None
 
 
 class ModelFiles(NamedTuple):
@@ -87,7 +92,7 @@ def _stored_tensors(weights: Weights, checkpoint: Checkpoint) -> dict[str, Store
             values = checkpoint[entry.name]  # which refuses a type that gg can't read
             is_float = not isinstance(values, np.ndarray) or "float" in values.dtype.name
             read = functools.partial(_read, file, entry)
-            tensors[entry.name] = Stored(entry.shape, is_float, read)
+            tensors[entry.name] = Stored(entry.shape, is_float, read, format=entry.type.name)
     return tensors
 
 
@@ -101,21 +106,14 @@ def model_files(
 ) -> ModelFiles:
     """A GGUF's metadata and tensors in transformers' terms."""
 
-    def fetch(name: str) -> Values:
+    def fetch(name: str) -> Any:
         return stored[name].read()
 
-    def restored(origin: Origin) -> Stored:
-        is_matrix = origin.transposed or origin.shape == origin.own_shape
-        if is_matrix:
-            return Stored(origin.shape, True, lambda: origin.read(fetch), origin.transposed)
-        return Stored(
-            origin.own_shape,
-            True,
-            lambda: cpu.cast(origin.read(fetch), "float32").reshape(origin.own_shape),
-        )
-
     model = describe(metadata, stored, fetch, path)
-    tensors = {name: restored(origin) for name, origin in model.tensors.items()}
+    tensors = {
+        name: _restored(origin, [stored[piece.name].format for piece in origin.pieces], fetch)
+        for name, origin in model.tensors.items()
+    }
     for name, shape in model.zeros.items():
         tensors[name] = Stored(shape, True, functools.partial(np.zeros, shape, np.float32))
     config = transformers.AutoConfig.for_model(**model.config)
@@ -124,6 +122,34 @@ def model_files(
     )
     options = {"add_pooling_layer": False} if model.task == "embeds" else {}
     return ModelFiles(config, generation, tensors, None, options=options)
+
+
+def _restored(origin: Origin, formats: list[str], fetch: Fetch) -> Stored:
+    """What would take decoding to undo is left to `Matrix`, which does it to each product."""
+    pieces, shape = origin.pieces, origin.shape
+    if not origin.transposed and shape != origin.own_shape:
+        return Stored(
+            origin.own_shape,
+            True,
+            lambda: cpu.cast(origin.read(fetch), "float32").reshape(origin.own_shape),
+        )
+    stored = Stored(shape, True, lambda: origin.read(fetch), origin.transposed)
+    scales = tuple(
+        cpu.cast(fetch(each.scale), "float32") if each.scale else None for each in pieces
+    )
+    if len(pieces) == 1:
+        (piece,) = pieces
+        columns = piece.columns if splits_blocks(piece.columns, formats[0]) else None
+        rest = piece._replace(scale=None, columns=piece.columns if columns is None else None)
+        read = functools.partial(origin._replace(pieces=(rest,)).read, fetch)
+        return stored._replace(read=read, columns=columns, multiplier=scales[0])
+    is_scaled = any(piece.scale for piece in pieces)
+    if len(shape) == 3 and origin.is_side_by_side and (is_scaled or len(set(formats)) > 1):
+        return stored._replace(
+            read=lambda: tuple(piece.read(fetch) for piece in pieces),
+            multiplier=scales if is_scaled else None,
+        )
+    return stored
 
 
 def _read_repacked(source: Source) -> Values:

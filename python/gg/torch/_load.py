@@ -76,7 +76,8 @@ def _as_tensor(stored: "Stored") -> Tensor:
     if not stored.is_float:
         return torch.from_numpy(np.array(stored.read()))
     if len(stored.shape) in (2, 3) and all(stored.shape):
-        return weight_on(Matrix(stored.shape, stored.read), torch.float32, stored.transposed)
+        matrix = Matrix(stored.shape, stored.read, stored.columns, stored.multiplier)
+        return weight_on(matrix, torch.float32, stored.transposed)
     values = torch.from_numpy(np.asarray(cpu.cast(stored.read(), "float32")))
     return values.mT.contiguous() if stored.transposed else values
 

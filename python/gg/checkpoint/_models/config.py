@@ -62,7 +62,7 @@ def read_config(values: Mapping[str, Any]) -> Config:
     text = _unwrapped(outer, family) if is_wrapped else dict(values)
     if text.get("is_causal", True) is None:  # transformers' masks and kernels disagree on it
         raise FormatError("is_causal is null; expected true or false")
-    aliased = {name: text[alias] for alias, name in family.aliases.items() if alias in text}
+    aliased = {name: text[alias] for alias, name in family.aliases.items() if text.get(alias)}
     resolved = {**family.defaults, **text, **aliased}
     config, keys = Settings(resolved), Values()
     for name, key in family.keys.items():

@@ -56,6 +56,12 @@ class Origin(NamedTuple):
     transposed: bool
     recoding: Recoding | None
 
+    @property
+    def is_side_by_side(self) -> bool:
+        """Whether the pieces' rows follow one another as they are."""
+        rows = [row for piece in self.pieces if piece.rows is not None for row in piece.rows]
+        return np.array_equal(rows, np.arange(self.shape[-2]))
+
     def read(self, fetch: Fetch) -> Array:
         """In `shape`. Blocks stay as they are, unless that can't give transformers' order."""
         parts = [piece.read(fetch) for piece in self.pieces]
@@ -126,7 +132,7 @@ def _floats(piece: Piece, values: Array, fetch: Fetch) -> NDArray[np.float32]:
 
 
 def pieces_of(place: Place, places: Mapping[str, Place], file: Mapping[str, Shaped]) -> list[Piece]:
-    """None if the file lacks the tensor. `places` has all of the model's, by their GGUF names."""
+    """Empty if the file lacks the tensor. `places` has all of the model's, by their GGUF names."""
     whole = Piece(place.gguf, place.shape)
     if place.gguf in file:
         _check(place, place.gguf, file[place.gguf].shape, place.shape)

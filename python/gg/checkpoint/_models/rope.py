@@ -202,7 +202,10 @@ def _proportional_divisors(rope: Settings, head: int) -> Divisors:
 
 def _checked(divisors: NDArray[Any], name: str, turned: int) -> Divisors:
     if divisors.shape != (turned // 2,) or not np.all((divisors > 0) & np.isfinite(divisors)):
-        raise FormatError(f"{name} must hold {turned // 2} positive numbers")
+        raise FormatError(
+            f"{name} must hold {turned // 2} positive numbers, one for each pair that turns "
+            f"(head_dim * {_SHARE} / 2)"
+        )
     return divisors.astype(np.float64)
 
 
@@ -285,8 +288,8 @@ def _from_longrope(
 def _from_divisors(divisors: Divisors, theta: float, config: Settings, rotary: Rotary) -> Values:
     head, turning = 2 * len(divisors), int(np.sum(divisors < _STILL / 2))
     if "proportional" in rotary.types and turning and np.all(divisors[:turning] == divisors[0]):
-        share = _share(2 * turning, head)
-        return {"rope_type": "proportional", "factor": float(divisors[0]), _SHARE: share}
+        factor = {"factor": float(divisors[0])} if divisors[0] != 1 else {}
+        return {"rope_type": "proportional", _SHARE: _share(2 * turning, head), **factor}
     usual = {"rope_type": "llama3", "factor": float(divisors.max()), **_LLAMA3}
     if np.allclose(_llama3_divisors(Settings(usual), theta, head), divisors, 1e-5, 0):
         return usual

@@ -19,7 +19,8 @@ def arrange(
     is_tied = settings.flag("tie_word_embeddings")
     if is_tied and family.output:
         _untie(found, family.embedding.name, family.output.name, warnings)
-    layers = f"num_hidden_layers is {settings.count('num_hidden_layers')}"
+    count = family.aliases.get("num_hidden_layers", "num_hidden_layers")
+    layers = f"{family.explained(count)} is {settings.count(count)}"
     arranged, surplus = dict[str, Source](), dict(found)
     for place in config.places():
         wanted, is_output = _stored_names(place, found), place.part is family.output
@@ -27,7 +28,9 @@ def arrange(
             is_optional = place.is_bias and not family.needs_biases
             if is_optional or (is_output and (is_tied or not needs_output)):
                 continue
-            reason = "tie_word_embeddings is not true" if is_output else place.reason or layers
+            reason = (
+                "tie_word_embeddings is not true" if is_output else _why(place.name, family, layers)
+            )
             raise FormatError(
                 f"the model needs the tensor {quoted(missing[0])}, which its weights lack "
                 f"({reason})"
@@ -42,10 +45,15 @@ def arrange(
             warnings.append(f"left out, since {reason}: {some_of(names)}")
     if misfits := [tensor.name for tensor in surplus.values()]:
         raise FormatError(
-            f"llama.cpp's {family.architecture} has no place for {some_of(misfits)} ({layers}), "
+            f"llama.cpp's {family.architecture} has no place for {some_of(misfits)} "
+            f"({_why(next(iter(surplus)), family, layers)}), "
             "so it would compute another model"
         )
     return arranged
+
+
+def _why(name: str, family: Family, layers: str) -> str:
+    return ", and ".join(filter(None, (family.condition_of(name), layers)))
 
 
 def _stored_names(place: Place, found: Mapping[str, Source]) -> list[str]:

@@ -89,7 +89,7 @@ BERT = Family(
         *("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout"),
         *("sentence_transformers", "sbert_ce_default_activation_function", "output_past"),
         *("directionality", "pooler_fc_size", "pooler_num_attention_heads", "pooler_type"),
-        *("pooler_num_fc_layers", "pooler_size_per_head"),
+        *("embedding_size", "pooler_num_fc_layers", "pooler_size_per_head"),
     },
     checks=(lambda c: check_multiple(c, "hidden_size", "num_attention_heads"), _check_segments),
     defaults={"layer_norm_eps": 1e-12, "type_vocab_size": 2, "max_position_embeddings": 512},
@@ -109,6 +109,7 @@ BERT = Family(
     output=None,
     rules=(Rule(_write, _read, (_CAUSAL, _LABELS)),),
     derive=lambda config: {"num_labels": len(_labels(config))} if config.get("scores") else {},
+    notes={"scores": "architectures names such a head", "num_labels": "or those of id2label"},
     renames=((r"LayerNorm\.gamma$", "LayerNorm.weight"), (r"LayerNorm\.beta$", "LayerNorm.bias")),
     unused={
         r"embeddings\.(position|token_type)_ids$": "llama.cpp computes them",

@@ -33,7 +33,8 @@ def _scalar(config: Settings) -> int:
 
 def _write_scalar(config: Settings) -> Values:
     if config.number(_SCALAR) != _scalar(config):
-        raise unrunnable(f"{_SCALAR} is {config.number(_SCALAR):g} and not {_scalar(config)}")
+        usual = f"{_scalar(config)} (head_dim, but for 62 layers)"
+        raise unrunnable(f"{_SCALAR} is {config.number(_SCALAR):g} and not {usual}")
     return {}
 
 

@@ -117,6 +117,7 @@ GEMMA4 = GEMMA3._replace(
     rotary=Rotary(("proportional", "default"), 1e6, local_theta=1e4, head="global_head_dim"),
     rules=(gemma4_layers.RULE, gemma3.SOFTCAP, Rule(_write, _read, tuple(_EXPERT_KEYS.values()))),
     derive=gemma4_layers.derive,
+    notes=gemma4_layers.NOTES,
     of_layer=gemma4_layers.of_layer,
     unused={
         **GEMMA3.unused,

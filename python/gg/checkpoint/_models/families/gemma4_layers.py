@@ -9,7 +9,7 @@ from gg.checkpoint._models.families.schema import Key, Rule, Values
 from gg.checkpoint._models.families.windows import FULL, PATTERN, SLIDING
 from gg.checkpoint._models.settings import Settings, shown, unrunnable
 
-HAS_KEYS, HAS_VALUES = "a layer's own keys", "a layer's own values, without attention_k_eq_v"
+HAS_KEYS, HAS_VALUES = "whether its layer has keys", "whether its layer has values"
 _HEADS, _WIDE, _SAME = "num_key_value_heads", "use_double_wide_mlp", "attention_k_eq_v"
 _FULL_SIZE, _FULL_HEADS, _SHARED = (
     "global_head_dim",
@@ -18,6 +18,16 @@ _FULL_SIZE, _FULL_HEADS, _SHARED = (
 )
 _INNER_KEY, _HEADS_KEY = "feed_forward_length", "attention.head_count_kv"
 SETTINGS = {_WIDE, _SAME, _FULL_SIZE, _FULL_HEADS, "per_layer_config"}
+_FOR_FULL = (
+    "in the full layers of layer_types and the last of num_hidden_layers, per_layer_config's"
+)
+NOTES = {
+    "head_dim": f"{_FOR_FULL} or {_FULL_SIZE}",
+    _HEADS: f"{_FOR_FULL} or with {_SAME} {_FULL_HEADS}",
+    "intermediate_size": f"twice that with {_WIDE} in the last {_SHARED}",
+    HAS_KEYS: f"the last {_SHARED} have none",
+    HAS_VALUES: f"the last {_SHARED} have none, nor with {_SAME} the full ones of layer_types",
+}
 
 
 def derive(config: Settings) -> Values:
@@ -45,7 +55,9 @@ def _listed_for_full_layers(config: Settings, types: list[str], usual: Values) -
         }
     for kind, change in zip(types, changes, strict=True):
         if change != (changes[-1] if kind == FULL else {}) or change.keys() - usual.keys():
-            raise unrunnable(f"per_layer_config gives a layer {shown(change)}")
+            raise unrunnable(
+                f"per_layer_config gives {shown(change)} to a layer that layer_types makes {kind}"
+            )
     return changes[-1]
 
 
@@ -70,6 +82,7 @@ def is_unread(name: str, config: Settings) -> bool:
 
 
 def _write(config: Settings) -> Values:
+    windows.check_both_kinds(config, SLIDING)
     types, shared = config.items("layer_types"), config.size(_SHARED)
     # transformers reuses the last layer of the same kind, and llama.cpp one of the last two.
     if shared and types[: max(len(types) - shared, 0)][-2:] != [SLIDING, FULL]:

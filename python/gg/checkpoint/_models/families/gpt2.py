@@ -47,7 +47,7 @@ GPT2 = Family(
     inert=DECODER.inert
     | {"resid_pdrop", "embd_pdrop", "attn_pdrop", "reorder_and_upcast_attn", "n_ctx"}
     | {"summary_type", "summary_use_proj", "summary_activation", "summary_proj_to_labels"}
-    | {"summary_first_dropout", "task_specific_params"},
+    | {"summary_first_dropout", "summary_last_dropout", "task_specific_params"},
     checks=(lambda c: check_multiple(c, "n_embd", "n_head"), check_layer_types, check_cache),
     defaults={"n_positions": 1024, "layer_norm_epsilon": 1e-5, "tie_word_embeddings": True},
     trunk="transformer.",

@@ -150,6 +150,7 @@ QWEN3_5 = DECODER._replace(
     of_layer=lambda config, number: {
         kind: config.items("layer_types")[number] == kind for kind in (_LINEAR, windows.FULL)
     },
+    notes=dict.fromkeys((_LINEAR, windows.FULL), f"by layer_types or {_INTERVAL}"),
     renames=wrappers.RENAMES,
     unused={**wrappers.UNUSED, r"^(model\.)?mtp\.": "they only draft tokens ahead"},
     wrapper=Wrapper("qwen3_5", "Qwen3_5", is_tied=False),

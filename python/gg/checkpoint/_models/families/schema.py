@@ -78,7 +78,10 @@ class Part(NamedTuple):
 class Place:
     """A part in one model: its full names and its sizes."""
 
-    def __init__(self, part: Part, settings: Settings, layer: int | None = None) -> None:
+    def __init__(
+        self, family: "Family", part: Part, settings: Settings, layer: int | None = None
+    ) -> None:
+        self._family = family
         self.part, self.settings, self.layer = part, settings, layer
         self.name, self.gguf, self.transposed = part.name, part.gguf, part.layout.transposed
         self.shape = tuple(
@@ -99,11 +102,6 @@ class Place:
     @cached_property
     def columns(self) -> Picks | None:
         return self._picks(self.part.layout.columns, -1)
-
-    @property
-    def reason(self) -> str | None:
-        """Why the model has it, if not every model of the family does."""
-        return self.part.when and f"it is for {self.part.when}"
 
     def _picks(self, order: Order | None, axis: int) -> Picks | None:
         return order.picks(self.shape[axis], self.settings) if order else None
@@ -127,7 +125,9 @@ class Place:
 
     def check_shape(self, name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
         if shape != expected:
-            axes = " by ".join(" * ".join(map(str, axis)) for axis in self.part.shape)
+            axes = " by ".join(
+                " * ".join(self._family.explained(str(n)) for n in axis) for axis in self.part.shape
+            )
             raise FormatError(
                 f"tensor {quoted(name)} has the shape {list(shape)}, but the model's settings "
                 f"make it {list(expected)}: {axes}"
@@ -183,6 +183,7 @@ class Family(NamedTuple):
     # Settings that follow from the rest, for shapes and conditions: the model's, and a layer's.
     derive: Callable[[Settings], Values] = lambda config: {}
     of_layer: Callable[[Settings, int], Values] = lambda config, number: {}
+    notes: Mapping[str, str] = {}  # for messages, what else such a setting follows from
     renames: tuple[tuple[str, str], ...] = ()  # patterns in stored names, and what they stand for
     unused: Mapping[str, str] = {}  # patterns of tensors that are left out, each with the reason
     # Whether a file may hold a tensor that llama.cpp loads, but never reads.
@@ -208,6 +209,17 @@ class Family(NamedTuple):
             stored = re.sub(pattern, replacement, stored, count=1)
         return stored
 
+    def explained(self, setting: str) -> str:
+        others = [f"or {alias}" for alias, name in self.aliases.items() if name == setting]
+        note = self.notes.get(setting, " ".join(others))
+        return f"{setting} ({note})" if note else setting
+
+    def condition_of(self, name: str) -> str | None:
+        """What decides whether a model or its layer has the tensor, if not every one does."""
+        parts = (*self.layer, *self.others)
+        part = next((p for p in parts if p.when and f".{name}".endswith(f".{p.name}")), None)
+        return f"that depends on {self.explained(part.when)}" if part and part.when else None
+
     def full_key(self, key: str) -> str:
         return key if key.startswith("tokenizer.") else f"{self.architecture}.{key}"
 
@@ -220,7 +232,7 @@ class Family(NamedTuple):
 
     def places(self, config: Settings) -> Iterator[Place]:
         """In the file's order, those that are switched off too. `config` is complete."""
-        yield Place(self.embedding, config)
+        yield Place(self, self.embedding, config)
         for number in range(config.count("num_hidden_layers")):
             ours, theirs = (name.format(number) for name in self.layer_names)
             own = Settings({**config.values, **self.of_layer(config, number)})
@@ -228,10 +240,10 @@ class Family(NamedTuple):
                 if part.when is None or own.get(part.when):
                     names = {"name": ours + part.name, "gguf": theirs + part.gguf}
                     each = part.each and ours + part.each
-                    yield Place(part._replace(**names, each=each), own, number)  # type: ignore[arg-type]
+                    yield Place(self, part._replace(**names, each=each), own, number)  # type: ignore[arg-type]
         for other in (*self.others, self.output):
             if other and (other.when is None or config.get(other.when)):
-                yield Place(other, config)
+                yield Place(self, other, config)
 
 
 def biases(parts: tuple[Part, ...], *modules: str, switch: str | None = None) -> tuple[Part, ...]:

@@ -31,10 +31,20 @@ def layer_types(config: Settings, kind: str, period: int) -> list[str]:
     return types
 
 
+def check_both_kinds(config: Settings, kind: str) -> None:
+    if len(set(config.items("layer_types"))) < 2:
+        raise FormatError(
+            f"llama.cpp crashes unless a model of this family has both {kind} and {FULL}, and "
+            "this one has only one of them. See its layer_types, or else num_hidden_layers and "
+            f"{'sliding_window_pattern' if kind == SLIDING else 'full_attention_interval'}"
+        )
+
+
 def period_of(config: Settings, kind: str) -> int:
     """For the architectures in which older builds of llama.cpp read no list of layers."""
+    check_both_kinds(config, kind)
     types = config.items("layer_types")
-    period = [*types, FULL].index(FULL) + 1
+    period = types.index(FULL) + 1
     if types != every(period, kind, config):
         raise unrunnable(f"layer_types has its {FULL} at uneven intervals")
     return period

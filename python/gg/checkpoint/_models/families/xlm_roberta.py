@@ -55,10 +55,10 @@ XLM_ROBERTA = BERT._replace(
         Rule(lambda config: {"context_length": config.count(_USED)}, _read, ("context_length",)),
     ),
     derive=_derive,
-    # No key tells the two apart, and as either one a file gives the same results.
+    # No key tells the two apart. They differ only in the positions after a padding token.
     claims=lambda keys: (
         keys.get(TYPES_KEY) == 1
-        and keys.get(_PAD_KEY) is not None
+        and keys.get(_PAD_KEY) == 1
         and keys.get("tokenizer.ggml.model") != "bert"
     ),
     tokenizer_class="XLMRobertaTokenizer",
