@@ -123,7 +123,7 @@ class Source:
             tokenizers.clear()
             tokenizers[key] = transformers.AutoTokenizer.from_pretrained(folder, **options)
         self.tokenizer = tokenizers[key]
-        self.ids = self.tokenizer(tiny_models.text_for(family))["input_ids"]
+        self.ids = self.tokenizer(TEXT)["input_ids"]
         self.logits = tiny_models.logits(self.model, self.ids)
 
     def stops(self):
@@ -158,8 +158,8 @@ class Source:
         return attempt(lambda: self.tokenizer.apply_chat_template(CHAT, tokenize=False, **options))
 
 
-def is_close(ours, theirs, tolerance=2e-3):
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=tolerance)
+def is_close(ours, theirs):
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=2e-3)
 
 
 def sampling_differs(source, path):
@@ -182,7 +182,7 @@ class Result:
 
     def __init__(self, path, family, llama_cpp):  # noqa: F811
         self.path, self.family = path, family
-        self.run = llama_cpp(path, tiny_models.text_for(family))
+        self.run = llama_cpp(path, TEXT)
 
     @functools.cached_property
     def loaded(self):
@@ -198,7 +198,7 @@ def differences(source, result, aspects):
         return ["ids"]
     text = source.tokenizer.decode(source.ids, clean_up_tokenization_spaces=False)
     checks = {
-        "logits": is_close(run.output, source.logits, tiny_models.tolerance(result.family)),
+        "logits": tiny_models.is_close_in_llama_cpp(result.family, run.output, source.logits),
         "text": run.text == text or "Ġ" in text,  # without a decoder, transformers has no text
     }
     if result.family.output:
@@ -266,7 +266,8 @@ class Sweep:
                     if "sizes" in self.aspects and is_about_weights and self._has_new_weights():
                         self._try(group, place, value, " with its own weights")
         print(dict(self.outcomes))
-        assert not self.failures, "\n".join(self.failures)
+        if self.failures:
+            pytest.fail("\n".join(self.failures), pytrace=False)
         # Or else the folder is broken, and the test has seen nothing.
         assert self.outcomes["equal"] > self.outcomes["transformers fails"]
 
@@ -289,8 +290,9 @@ class Sweep:
     def _try(self, group, place, value, note=""):
         key = place.rpartition("/")[2] or group.file
         outcome = self._outcome(group, place, key)
-        self.outcomes[outcome] += 1
-        if outcome not in ("equal", "refused", "warned", "transformers fails"):
+        if outcome in ("equal", "refused", "warned", "transformers fails"):
+            self.outcomes[outcome] += 1
+        else:
             context = f" after {group.context}" * bool(group.context)
             self.failures.append(
                 f"{group.file}: {place} = {value!r:.80}{note}{context:.90}: {outcome}"
@@ -313,11 +315,15 @@ class Sweep:
             names = {"added_tokens": "the added token", "pre_tokenizer": stage}.get(stage, key), key
             is_named = any(name in message for name in names) or message == self._earlier_refusal
             return "refused" if is_named else f"refused without its name: {message}"
-        if key in self.fields and group.file != TOKENIZER and "gg doesn't know" in said:
+        is_unknown = re.search(rf"gg doesn't know.*'{re.escape(key)}'", said)
+        if key in self.fields and group.file != TOKENIZER and is_unknown:
             return "gg doesn't know it"
         digest = hashlib.sha256(self.path.read_bytes()).digest()
         if digest not in self._results:
-            self._results[digest] = Result(self.path, self.family, self.llama_cpp)
+            try:
+                self._results[digest] = Result(self.path, self.family, self.llama_cpp)
+            except AssertionError as error:
+                return str(error)
         result = self._results[digest]
         source = attempt(Source, self.folder, self.family, self._tokenizers)
         if source is None:

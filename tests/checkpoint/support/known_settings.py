@@ -73,7 +73,9 @@ def _keys_of_classes(model_type, head):
     transformers = libraries()[1]
     tree = ast.parse(inspect.getsource(inspect.getmodule(getattr(transformers, head))))
     if model_type.endswith("_text"):
-        others = r"Vision|Audio|Multi[mM]odal|Conditional|Classification|(?<!Text)Model$|^get_"
+        others = (
+            r"Clippable|Vision|Audio|Multi[mM]odal|Conditional|Classification|(?<!Text)Model$|^get_"
+        )
         tree.body = [node for node in tree.body if not re.search(others, getattr(node, "name", ""))]
     return _keys_in(tree, _CONFIG)
 

@@ -7,6 +7,7 @@ import re
 import shutil
 
 import llama_folders as folders
+import numpy as np
 import pytest
 from llama_probe import VARIED_TEXT
 from model_makers import save_json
@@ -32,8 +33,9 @@ _ENCODER = {
 }
 SIZES = _ENCODER | {"num_key_value_heads": 2, "head_dim": 16, "rms_norm_eps": 1e-3}
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+WINDOW = 20
 _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2}
-_WINDOWS = SIZES | {"layer_types": [SLIDING, FULL], "sliding_window": 20}
+_WINDOWS = SIZES | {"layer_types": [SLIDING, FULL], "sliding_window": WINDOW}
 _QWEN3_5 = SIZES | {
     **{"layer_types": [LINEAR, FULL], "rms_norm_eps": 1e-6},
     **{"linear_num_key_heads": 2, "linear_key_head_dim": 16},
@@ -74,7 +76,12 @@ SETTINGS = {
     | {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256, "layer_norm_epsilon": 1e-3},
     "bert": _ENCODER | {"layer_norm_eps": 1e-3},
     "xlm-roberta": _ENCODER
-    | {"layer_norm_eps": 1e-3, "type_vocab_size": 1, "max_position_embeddings": 600},
+    | {
+        "layer_norm_eps": 1e-3,
+        "type_vocab_size": 1,
+        "max_position_embeddings": 258,
+        "pad_token_id": 1,
+    },
 }
 GENERATION = {"eos_token_id": [IDS[STOP], IDS[TURN]], "do_sample": True}
 GENERATION |= {"temperature": 0.7, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.1}
@@ -94,14 +101,18 @@ def loader_of(family):
     return "AutoModelForCausalLM" if family.output else "AutoModel"
 
 
-def text_for(family):
-    """XLM-RoBERTa gives the padding token no position, wherever it stands."""
-    return TEXT.replace(PAD, "") if family.model_type == "xlm-roberta" else TEXT
+def has_gelu(family):
+    return family.architecture.startswith(("gemma", "gpt2", "bert"))
 
 
-def tolerance(family):
-    """llama.cpp looks GELU up in a table of fp16."""
-    return 2e-2 if family.architecture.startswith(("gemma", "gpt2", "bert")) else 2e-3
+def is_close_in_llama_cpp(family, ours, theirs):
+    """llama.cpp looks GELU up in a table of fp16, which may sway a choice of experts."""
+    if ours.shape != theirs.shape:
+        return False
+    errors = np.abs(ours - theirs)
+    if has_gelu(family):
+        return np.quantile(errors, 0.9) < 5e-3
+    return errors.max() < 2e-3
 
 
 def libraries():
@@ -141,6 +152,8 @@ def save_tokenizer(folder, family):
     }
     save_json(folder / "tokenizer.json", folders.tokenizer() | stages)
     options = {"bos_token": START, "eos_token": STOP, "pad_token": PAD, "unk_token": None}
+    if family.model_type == "xlm-roberta":
+        options["pad_token"] = '"'  # which has the id 1
     options["tokenizer_class"] = family.tokenizer_class if is_qwen else "PreTrainedTokenizerFast"
     options["added_tokens_decoder"] = {
         str(token["id"]): {key: value for key, value in token.items() if key != "id"}
@@ -157,10 +170,10 @@ def random_model(config, loader="AutoModelForCausalLM", spread=0.2):
         is_factor = re.search(
             r"norm(_\d)?\.weight|ln_.\.weight|scale$|scalar$", name, re.IGNORECASE
         )
-        # Some norms add 1 to their weights. Gemma 4 scales its scores by those of Q and K alone.
-        mean = float(tensor.mean()) if is_factor else 0.0
-        mean = 0.5 if "gemma4" in config.model_type and re.search(r"[qk]_norm", name) else mean
+        mean = float(tensor.mean()) if is_factor else 0.0  # some norms add 1 to their weights
         tensor.normal_(mean, 0.2 if tensor.dim() == 1 else spread, generator=generator)
+        if "gemma4" in config.model_type and "q_norm" in name:
+            tensor /= len(tensor) ** 0.5  # nothing else scales its scores
     return model.eval()
 
 
@@ -191,7 +204,8 @@ def logits(model, ids):
     """Or an encoder's vector for each token."""
     torch = libraries()[0]
     with torch.no_grad():
-        return model(torch.tensor([ids]))[0].numpy().ravel()
+        outputs = model(torch.tensor([ids]))
+    return outputs.get("logits", outputs[0]).numpy().ravel()
 
 
 def load_gguf(path):
@@ -202,6 +216,8 @@ def load_gguf(path):
     state = {}
     for name, stored in files.tensors.items():
         values = torch.from_numpy(gg.cpu.cast(stored.read(), "float32"))
+        assert stored.columns is None
+        assert stored.multiplier is None
         state[name] = values.mT if stored.transposed else values
     with _without_random_weights():
         model = getattr(transformers, files.config.architectures[0])(files.config, **files.options)
