@@ -29,9 +29,9 @@ def is_fused(model):
     return all(repr(part).startswith("gg.Fused") for part in (model.model, *model.model.layers))
 
 
-def cached(model, ids, cache=None):
+def cached(model, ids, cache=None, **options):
     name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-    return model(ids, use_cache=True, **{name: cache})[:2]
+    return model(ids, use_cache=True, **{name: cache}, **options)[:2]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -64,6 +64,36 @@ def test_steps_skip_transformers_layers_and_share_its_cache(family, monkeypatch)
     steps += [cached(model, part, cache)[0] for part in (ids[:, 85:86], ids[:, 86:])]
     assert_close(torch.cat(steps, 1), whole[:, 2:])
     assert cache.get_seq_length() == 90
+
+
+@pytest.mark.parametrize("family", ["gemma4_text", "qwen3_5_moe_text"])
+def test_a_wrappers_steps_do_not_copy_the_cache_either(family, monkeypatch):
+    """A model that also sees images gives its text model embeddings."""
+    (model, fast), ids = pair(family), batch([9])["input_ids"]
+    whole, cache = model(ids).logits, cached(fast, ids[:, :2])[1]
+    monkeypatch.setattr(transformers.DynamicCache, "update", None)
+    for index in range(2, 9):
+        embedded = fast.get_input_embeddings()(ids[:, index, None])
+        assert_close(cached(fast, None, cache, inputs_embeds=embedded)[0][:, 0], whole[:, index])
+
+
+def test_steps_and_padded_prompts_have_the_bits_of_a_prompt():
+    fast, inputs = accelerated(pair("qwen3_5_moe_text")[0]), batch((40, 33), left=True)
+    ids, positions = inputs["input_ids"][1:, 7:], (inputs["attention_mask"].cumsum(1) - 1).relu()
+    whole, cache = cached(fast, ids)[0], cached(fast, ids[:, :1])[1]
+    assert torch.equal(fast(**inputs, position_ids=positions).logits[1:, 7:], whole)
+    for index in range(1, 33):
+        assert torch.equal(cached(fast, ids[:, index, None], cache)[0][:, 0], whole[:, index])
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("family", ["gpt_oss", "gemma4_text"])
+def test_a_whole_model_compiles(family):
+    model, fast = pair(family)
+    compiled, inputs = torch.compile(fast, fullgraph=True, backend="aot_eager"), batch()
+    with torch.no_grad():
+        assert_close(compiled(**inputs, use_cache=False).logits, model(**inputs).logits)
 
 
 @pytest.mark.parametrize("family", ["gpt_oss", "gemma4_text"])

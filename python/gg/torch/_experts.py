@@ -58,7 +58,7 @@ class Experts(Holder):
         in_torch, names = original.forward, list(inspect.signature(original.forward).parameters)
 
         def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-            given = [*args, *(kwargs.get(name) for name in names[1 + len(args) : 4])]
+            given: list[Any] = [*args, *(kwargs.get(name) for name in names[1 + len(args) : 4])]
             if len(args) + len(kwargs) != 3 or not _is_usual_call(self, *given):
                 return in_torch(self, *args, **kwargs)
             x, ids, shares = given

@@ -45,7 +45,7 @@ def joined(parts: Sequence[Values], axis: int) -> Values:
     """In float32, unless all are of one format."""
     if len(set(map(format_of, parts))) > 1:
         parts = [cpu.cast(part, "float32") for part in parts]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)  # type: ignore[arg-type]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
 
 
 def pack_as(values: Values, format: str | None) -> cpu.Packed:

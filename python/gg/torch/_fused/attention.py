@@ -65,7 +65,8 @@ class SelfAttention:
 
     def window(self) -> int | None:
         holder = self.module.config if self._kind in _WINDOW_IN_CONFIG else self.module
-        return vars(holder).get("sliding_window")
+        window: int | None = vars(holder).get("sliding_window")
+        return window
 
     def random_rope(self, x: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
         pairs = max(1, self.size // (4 if self._kind in _PARTLY_ROTATED else 2))

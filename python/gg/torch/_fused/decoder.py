@@ -1,7 +1,7 @@
 """A Llama-style layer: a norm before attention, and one before the MLP or the experts."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from gg.torch._fused.delta import Delta, FusedDelta
 from gg.torch._fused.layer import CACHE_NAMES, Layer, cache_of
 from gg.torch._fused.mixture import Mixture
 from gg.torch._fused.parts import LLAMA_LIKE, MLP, QWEN3_5, Norm, classes
+from gg.torch._fused.rooms import room_of, tokens_in
 from gg.torch._masks import as_bool
 from gg.torch._operators import refuse_gradient
 
@@ -24,7 +25,7 @@ _CACHES = ("DynamicCache", "StaticCache")
 
 class Decoder(Layer):
     CLASSES = classes(LLAMA_LIKE | QWEN3_5 | ROUTED | {"phi3": "Phi3"}, "DecoderLayer")
-    ARGUMENTS: tuple[str, ...] = (
+    ARGUMENTS: ClassVar[tuple[str, ...]] = (
         *("attention_mask", "position_embeddings", "position_ids", "use_cache"),
         *CACHE_NAMES,
     )
@@ -95,8 +96,14 @@ class Decoder(Layer):
         return Context(mask, memory, rope, is_causal)
 
     def _cached(self, cache: Any, k: Array, v: Array) -> tuple[Array, Array]:
+        index = self.attention.layer_idx
+        if k.shape[2] == 1 and tokens_in(cache, index, len(k), self._dtype):
+            room = room_of(cache, index)
+            both = room.appended(k, v)
+            room.advance(cache.layers[index])
+            return both
         new = rounded(k, self._dtype), rounded(v, self._dtype)
-        keys, values = cache.update(*new, self.attention.layer_idx)
+        keys, values = cache.update(*new, index)
         refuse_gradient(keys, values)  # such as that of a tuned prefix
         return as_array(keys), as_array(values)
 

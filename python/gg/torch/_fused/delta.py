@@ -152,10 +152,10 @@ class Delta(ArrayPlan):
         if layer is None:
             return np.zeros(shapes[0], np.float32), np.zeros(shapes[1], np.float32)
         if layer.conv_states[0] is None:
-            recent = torch.zeros(shapes[0], dtype=self._dtype, device="cpu").mT
-            state = torch.zeros(shapes[1], dtype=torch.float32, device="cpu")
-            layer.lazy_initialization(conv_states=recent, recurrent_states=state)
-            layer.conv_states[0] = recent  # in which the channels are neighbours
+            inputs = torch.zeros(shapes[0], dtype=self._dtype, device="cpu").mT
+            empty = torch.empty(shapes[1], dtype=torch.float32, device="cpu")
+            layer.lazy_initialization(conv_states=inputs, recurrent_states=empty)
+            layer.conv_states[0] = inputs  # in which the channels are neighbours
         recent, state = as_array(layer.conv_states[0]), as_array(layer.recurrent_states[0])
         if not layer.has_previous_state[0]:
             recent[...], state[...], layer.has_previous_state[0] = 0, 0, True

@@ -1,5 +1,6 @@
 """A cache's keys and values with room for more. torch.cat would copy them all for each token."""
 
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gg.torch._adoption import full_name
 from gg.torch._arrays import Array, as_array, as_tensor
 from gg.torch._operators import wants_gradient
 
 _LEAST_ROOM = 64  # tokens
+_LAYERS = [f"transformers.cache_utils.Dynamic{kind}Layer" for kind in ("", "SlidingWindow")]
 
 
 class Room:
@@ -51,19 +54,51 @@ class Room:
 _rooms: weakref.WeakKeyDictionary[Any, dict[int, Room]] = weakref.WeakKeyDictionary()
 
 
-def tokens_in(layer: Any, window: int | None, batch: int, dtype: torch.dtype) -> int:
-    """How many it has seen. Zero unless it has plain tensors which grow, or slide by `window`."""
-    kind, keys = type(layer).__name__, getattr(layer, "keys", None)
-    if keys is None or keys.dim() != 4 or (len(keys), keys.dtype) != (batch, dtype):
+def tokens_in(cache: Any, index: int, batch: int, dtype: torch.dtype) -> int:
+    """How many a layer has seen. Zero unless it has plain tensors that grow or slide."""
+    if type(cache).__name__ != "DynamicCache" or cache.offloading or index >= len(cache.layers):
+        return 0
+    layer = cache.layers[index]
+    if not _takes_a_room(type(layer)) or (keys := layer.keys) is None:  # type: ignore[arg-type]
+        return 0
+    if keys.dim() != 4 or (len(keys), keys.dtype) != (batch, dtype):
         return 0
     if keys.shape != layer.values.shape or wants_gradient(keys, layer.values):
         return 0
-    if kind == "DynamicLayer":
+    if not layer.is_sliding:
         return int(keys.shape[2])
-    if kind != "DynamicSlidingWindowLayer" or layer.record_past or layer.sliding_window != window:
-        return 0
     is_usual = keys.shape[2] == min(layer.cumulative_length, layer.sliding_window - 1)
-    return int(layer.cumulative_length) if is_usual else 0
+    return int(layer.cumulative_length) if is_usual and not vars(layer).get("record_past") else 0
+
+
+@functools.cache
+def _takes_a_room(kind: Any) -> bool:
+    """Whether a room does what the class's own `update` does, in this release of transformers."""
+    if full_name(kind) not in _LAYERS:
+        return False
+    ours, theirs = (kind(sliding_window=3) if kind.is_sliding else kind() for _ in range(2))
+    first, *others = torch.arange(10, dtype=torch.float32, device="cpu").reshape(5, 2, 1, 1, 1, 1)
+    try:
+        ours.update(*first), theirs.update(*first)
+        room = Room(ours)
+        for new in others:
+            given, expected = room.appended(*as_array(new)), theirs.update(*new)
+            room.advance(ours)
+            if not (
+                np.array_equal(given, as_array(torch.stack(expected)))
+                and are_equal(vars(ours), vars(theirs))
+            ):
+                return False
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
+def are_equal(ours: Any, theirs: Any) -> bool:
+    """Of the attributes of two layers of a cache."""
+    if isinstance(theirs, dict):
+        return ours.keys() == theirs.keys() and all(are_equal(ours[k], theirs[k]) for k in theirs)
+    return torch.equal(ours, theirs) if isinstance(theirs, Tensor) else bool(ours == theirs)
 
 
 def room_of(cache: Any, index: int) -> Room:

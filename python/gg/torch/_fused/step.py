@@ -19,7 +19,7 @@ from gg.torch._fused.gemma import FusedGemma
 from gg.torch._fused.layer import CACHE_NAMES, cache_of
 from gg.torch._fused.model import Model
 from gg.torch._fused.parts import GEMMA4, LLAMA_LIKE, QWEN3_5, Norm, classes
-from gg.torch._fused.rooms import Room, room_of, tokens_in
+from gg.torch._fused.rooms import Room, are_equal, room_of, tokens_in
 
 _OTHERS = {"mixtral": "Mixtral", "phi3": "Phi3", "gpt_oss": "GptOss", "gemma2": "Gemma2"}
 # The first have positions in three dimensions, and the others a rope for each type of layer.
@@ -64,7 +64,7 @@ class Step(Model):
         if result is None or not torch.equal(result[0], expected[0]):
             raise Unfit
         for ours, theirs in zip(cache.layers, expected[1].layers, strict=True):
-            if not _are_equal(vars(ours), vars(theirs)):
+            if not are_equal(vars(ours), vars(theirs)):
                 raise Unfit
 
     def run(self, module: Any, ids: Tensor, options: dict[str, Any], dtype: torch.dtype) -> Any:
@@ -116,7 +116,7 @@ class Step(Model):
 
     def _cached_tokens(self, cache: Any, batch: int, dtype: torch.dtype) -> int:
         """Zero unless every layer can take its step."""
-        if type(cache).__name__ != "DynamicCache" or cache.offloading:
+        if type(cache).__name__ != "DynamicCache":
             return 0
         counts = set()
         for index, layer in enumerate(self._layers):
@@ -126,8 +126,11 @@ class Step(Model):
                 if mixer.layer_of(cache, batch) is None:
                     return 0
             elif not mixer.is_borrowing:
-                stored = cache.layers[index] if index < len(cache.layers) else None
-                counts.add(tokens_in(stored, mixer.window(), batch, dtype))
+                count = tokens_in(cache, index, batch, dtype)
+                forgets = count and cache.layers[index].is_sliding
+                if forgets and cache.layers[index].sliding_window != mixer.window():
+                    return 0
+                counts.add(count)
         return counts.pop() if len(counts) == 1 else 0
 
     def _ropes(
@@ -150,12 +153,6 @@ class Step(Model):
 def _last_of(room: Room, keys: slice, k: Array, v: Array) -> tuple[Array, Array]:
     k, v = room.appended(k, v)
     return k[:, :, keys], v[:, :, keys]
-
-
-def _are_equal(ours: Any, theirs: Any) -> bool:
-    if isinstance(theirs, dict):
-        return ours.keys() == theirs.keys() and all(_are_equal(ours[k], theirs[k]) for k in theirs)
-    return torch.equal(ours, theirs) if isinstance(theirs, Tensor) else bool(ours == theirs)
 
 
 class FusedStep(Fused):
