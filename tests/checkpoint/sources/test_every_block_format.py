@@ -64,6 +64,12 @@ def test_nvfp4_in_gguf_takes_its_multiplier(tmp_path, rows, count, name):
     np.testing.assert_array_equal(result["w.weight"], expected)
 
 
+def test_diff_applies_a_multiplier_that_the_other_side_lacks(tmp_path):
+    old, values = multiplied(tmp_path, (5,), np.float32([0.3]))
+    new = save(tmp_path / "new.safetensors", {"w.weight": values})
+    assert run_gg("diff", new, old).returncode == 0
+
+
 def test_a_copy_of_nvfp4_keeps_its_multiplier(tmp_path):
     old, _ = multiplied(tmp_path, (5,), np.float32([0.3]))
     gg.checkpoint.convert(old, tmp_path / "new.gguf", "F16", keep="w.weight")

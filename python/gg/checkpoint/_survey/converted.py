@@ -11,7 +11,6 @@ from gg.checkpoint._sources.decoding import decoded_tensors
 from gg.checkpoint._sources.lora.adapter import Adapter, has_adapter
 from gg.checkpoint._sources.lora.merge import merge
 from gg.checkpoint._sources.repacked import is_repacked, repacked_tensors
-from gg.checkpoint._sources.schemes import Scheme
 from gg.checkpoint._sources.source import Source, stored_tensors
 
 
@@ -33,13 +32,4 @@ def as_in_gguf(path: Path, weights: Weights, warnings: list[str]) -> dict[str, S
     with blame(weights.path):
         tensors = model.arrange(tensors)
     warnings += (warning for warning in folder.warnings if "left out" in warning)
-    return tensors
-
-
-def with_multipliers(weights: Weights, wanted: dict[str, Source]) -> dict[str, Source]:
-    """A GGUF's tensors. A weight is multiplied by any X.scale that isn't one of the model's."""
-    tensors = dict[str, Source](stored_tensors(weights))
-    if any(name.endswith(".scale") and name not in wanted for name in tensors):
-        decoded = decoded_tensors(weights, Scheme(), [])
-        return {name: t for name, t in tensors.items() if name in wanted} | decoded
     return tensors

@@ -11,6 +11,8 @@ from gg.checkpoint._common.messages import StrPath
 from gg.checkpoint._read.files import TensorReader
 from gg.checkpoint._read.mapping import is_readable, load_weights
 from gg.checkpoint._read.shards import Weights
+from gg.checkpoint._sources.decoding import decoded_tensors
+from gg.checkpoint._sources.schemes import Scheme
 from gg.checkpoint._sources.source import Reader, Source, Stored
 from gg.checkpoint._survey.distance import Distance
 from gg.checkpoint._survey.scan import PIECE_VALUES, decoded, stored_pieces
@@ -63,22 +65,24 @@ class Diff:
         sides = [dict[str, Source](_as_stored(each)) for each in both]
         warnings = [list(each.warnings) for each in both]
         self._converted: int | None = None
-        for folder, gguf in ((0, 1), (1, 0)):
-            formats = both[folder].files[0].header.format, both[gguf].files[0].header.format
-            is_conversion = formats == ("safetensors", "gguf") and paths[folder].is_dir()
-            if is_conversion and not sides[0].keys() & sides[1].keys():
+        is_gguf = [each.files[0].header.format == "gguf" for each in both]
+        for own, other in ((0, 1), (1, 0)):
+            is_source = is_gguf[other] and not is_gguf[own] and paths[own].is_dir()
+            if is_source and not sides[0].keys() & sides[1].keys():
                 # Here, so that other comparisons don't wait for the tables of all families.
-                from gg.checkpoint._survey.converted import as_in_gguf, with_multipliers
+                from gg.checkpoint._survey.converted import as_in_gguf
 
                 try:
-                    sides[folder] = as_in_gguf(paths[folder], both[folder], warnings[folder])
-                except ValueError as error:
-                    warnings[folder].append(f"its names can't be translated to GGUF's: {error}")
-                else:
-                    sides[gguf], self._converted = (
-                        with_multipliers(both[gguf], sides[folder]),
-                        folder,
+                    sides[own], self._converted = (
+                        as_in_gguf(paths[own], both[own], warnings[own]),
+                        own,
                     )
+                except ValueError as error:
+                    warnings[own].append(f"its names can't be translated to GGUF's: {error}")
+        for own, other in ((0, 1), (1, 0)):
+            if is_gguf[own] and _is_scaled(sides[own], sides[other]):
+                kept = {name: t for name, t in sides[own].items() if name in sides[other]}
+                sides[own] = kept | decoded_tensors(both[own], Scheme(), [])
         self._a, self._b = sides
         self._warnings = [
             f"in {side}: {warning}"
@@ -169,6 +173,13 @@ class Diff:
 
 def _as_stored(weights: Weights) -> dict[str, Stored]:
     return {t.name: Stored(file, t) for file in weights.files for t in file.header.tensors}
+
+
+def _is_scaled(tensors: dict[str, Source], other: dict[str, Source]) -> bool:
+    """Whether a GGUF's weight has a multiplier that the other side must hold in its values."""
+    weights = (n for n, t in tensors.items() if t.type.name in ("NVFP4", "F8_E4M3") and n in other)
+    names = (name.removesuffix("weight") + "scale" for name in weights)
+    return any(name in tensors and name not in other for name in names)
 
 
 def _byte_order(tensor: Source) -> str:
