@@ -15,6 +15,8 @@ COMMANDS = {
     "torch": ("models.torch_race", "gg.torch, beside torch, int8 runtimes and llama.cpp"),
     "files": ("models.files_race", "gg convert and gg.checkpoint.open, beside their peers"),
     "quantizer": ("models.quantizer_quality", "the error of gg's blocks and of ggml's"),
+    "calibration": ("models.calibration_quality", "calibrated files, beside llama-quantize's"),
+    "calibration-memory": ("models.calibration_memory", "calibrating layers of an 8B model"),
     "report": ("report.command", "write the tables and plots from the results files"),
 }
 

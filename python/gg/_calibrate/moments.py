@@ -8,8 +8,6 @@ from torch import Tensor
 from gg import cpu
 from gg._calibrate.products import add_lower_gram, mirror, times, transposed
 
-# An input that was rare in this text may be common in another.
-_LEAST_SHARE_OF_USUAL = 0.01
 # A few tokens, such as a text's first, drift hundreds of times as far as the rest.
 _MOST_TIMES_USUAL_DRIFT = 3.0
 
@@ -72,8 +70,8 @@ class Factor:
             )
         is_used = diagonal > 0
         self.unused_columns: list[int] = (~is_used).nonzero()[:, 0].tolist()
-        usual = float(diagonal[is_used].median()) if is_used.any() else 1.0
-        diagonal += torch.where(is_used, _LEAST_SHARE_OF_USUAL * usual, usual)
+        # Another text may use them, so they count as much as a usual one.
+        diagonal[~is_used] = diagonal[is_used].median() if is_used.any() else 1.0
         self.array: NDArray[np.float32] = cpu._factor(gram.numpy(), tokens)
 
     def solve(self, rows: Tensor) -> Tensor:

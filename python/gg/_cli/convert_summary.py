@@ -58,7 +58,8 @@ def _work(report: Report) -> str:
             cast
         )
     if dtype.isupper() or report["calibration"]:
-        done = f"{counted(quantized, 'tensor')} quantised to {dtype}{' types' * (dtype == 'mixed')}, {cast:,} cast"
+        types = "mixed types" if dtype == "mixed" else dtype
+        done = f"{counted(quantized, 'tensor')} quantised to {types}, {cast:,} cast"
     else:
         done = f"{counted(cast, 'tensor')} cast to {dtype}"
         done += f", {quantized:,} quantised" * bool(quantized)

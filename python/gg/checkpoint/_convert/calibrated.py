@@ -1,5 +1,6 @@
 """A conversion's side of calibration: what to calibrate, the room for it, and what to report."""
 
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -46,9 +47,10 @@ class Calibrator:
         fixed = sum(target.nbytes for target in targets if target.name not in self._sizes)
         least = fixed + sum(min(sizes.values()) for sizes in self._sizes.values())
         if 8 * least > bits * values:
+            fewest = math.ceil(800 * least / values) / 100
             raise ValueError(
-                f"bits is {bits:g}, but this model takes at least {-(-800 * least // values) / 100} "
-                "bits per value, with the smallest format that fits each tensor's rows. Give more"
+                f"bits is {bits:g}, but this model takes at least {fewest} bits per value, "
+                "with the smallest format that fits each tensor's rows. Give more"
             )
         return max(least, int(bits * values / 8)) - fixed
 
