@@ -15,7 +15,9 @@ _MOST_TIMES_USUAL_DRIFT = 3.0
 class Moments:
     """The sums of x·xᵀ and of drift·xᵀ. The second is kept for two halves of the tokens."""
 
-    def __init__(self, columns: int, batch: int = 2048) -> None:
+    def __init__(self, columns: int, batch: int = 2048, first_weight: float = 1.0) -> None:
+        """`first_weight` is that of the first token of each `add`."""
+        self._first_scale = first_weight**0.5
         self.tokens = 0
         self._gram = torch.zeros(columns, columns)
         self._batch = batch
@@ -25,11 +27,13 @@ class Moments:
         self.halves = [0, 0]  # the tokens in each
 
     def add(self, x: Tensor, drift: Tensor | None = None) -> None:
-        self._inputs.append(x)
+        self._inputs += (x[:1] * self._first_scale, x[1:])
         if drift is not None:
             lengths = drift.norm(dim=1, keepdim=True)
             limit = _MOST_TIMES_USUAL_DRIFT * lengths.median()
-            self._drifts.append(drift * torch.where(lengths > limit, limit / lengths, 1))
+            scales = torch.where(lengths > limit, limit / lengths, 1)
+            scales[0] *= self._first_scale
+            self._drifts.append(drift * scales)
         if sum(map(len, self._inputs)) >= self._batch:
             self._flush()
 

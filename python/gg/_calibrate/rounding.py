@@ -11,11 +11,12 @@ from torch import Tensor
 
 from gg import cpu
 from gg._calibrate.moments import Factor
+from gg._calibrate.products import times
 from gg._quantized import Quantized
 
-_MOST_COUPLED_ROWS = 1536
-_GROUP = 32  # rows of a block that are rounded together
-_DAMPING = 0.3
+_MOST_COUPLED_ROWS = 1024
+_LEAST_GROUPS, _MOST_ROWS_IN_A_GROUP = 24, 32
+_LEAST_DAMPING, _DAMPING_OF_NOISE = 0.08, 5.0
 
 
 def coupled_rows(rows: int) -> int:
@@ -26,28 +27,34 @@ def coupled_rows(rows: int) -> int:
 class Coupling:
     """From the sums of g·gᵀ over the gradients of each block's outputs: (blocks, size, size)."""
 
-    def __init__(self, grams: Tensor) -> None:
+    def __init__(self, grams: Tensor, tokens: int) -> None:
         blocks, size, _ = grams.shape
         diagonal = grams.diagonal(dim1=1, dim2=2)
         # The rows that matter most go first, while there are others to make up for them.
         order = diagonal.argsort(dim=1, descending=True, stable=True)
         self.rows = order + size * torch.arange(blocks)[:, None]
-        self.groups = [slice(first, first + _GROUP) for first in range(0, size, _GROUP)]
+        step = min(_MOST_ROWS_IN_A_GROUP, -(-size // (8 * _LEAST_GROUPS)) * 8)
+        self.groups = [slice(first, first + step) for first in range(0, size, step)]
         self.shares = torch.zeros_like(grams)
         """Of a row's error, for each row in a later group."""
-        left = 0.0
+        left, identity = 0.0, torch.eye(size)
         for gram, rows, shares in zip(grams, order, self.shares, strict=True):
-            gram = gram[rows][:, rows].double()
-            weights = gram.diagonal()
-            weights += _DAMPING * weights + 1e-3 * weights.mean() + 1e-300
-            # gram = upper · upperᵀ
-            upper = torch.linalg.cholesky(gram.flip(0, 1)).flip(0, 1)
-            inverse = torch.linalg.solve_triangular(upper, torch.eye(size).double(), upper=True)
+            scales = gram.diagonal()[rows]
+            scales = (scales + 1e-4 * scales.mean()).sqrt_().clamp_min_(1e-15)
+            correlations = (gram[rows][:, rows] / scales / scales[:, None]).fill_diagonal_(1)
+            # Unrelated rows seem related too, by 1 / tokens in the square.
+            seen = float(correlations.square().sum()) / size - 1
+            damping = _LEAST_DAMPING + _DAMPING_OF_NOISE * size / tokens / max(seen, 1e-3)
+            correlations.diagonal().add_(damping)
+            upper = torch.linalg.cholesky(correlations.flip(0, 1)).flip(0, 1) * scales[:, None]
+            inverse = torch.linalg.solve_triangular(upper, identity, upper=True)
             for group in self.groups:
                 own, later = upper[group, group], slice(group.stop, None)
                 shares[later, group] = (own @ inverse[group, later]).T
-                left += float(own.square().sum())
-        self.remaining = left / (1 + _DAMPING) / max(float(diagonal.sum()), 1e-300)
+            spread = shares + identity
+            left += float((times(gram[rows][:, rows], spread.T) * spread).sum())
+            self.damping = damping
+        self.remaining = left / max(float(diagonal.sum()), 1e-30)
         """The share of the harm that is left."""
 
 

@@ -4,6 +4,7 @@ If g is the gradient of the log-probability of a token that the model itself dre
 change y in a matrix's output costs a KL divergence of (g·y)² / 2, on average.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -23,6 +24,7 @@ from gg._calibrate.writing import sample
 from gg._quantized import Quantized
 
 _LOGIT_ROWS = 64
+_MOST_WEIGHT = 512.0
 
 
 class _Product(torch.autograd.Function):
@@ -49,6 +51,7 @@ class Sensitivity(Source):
     ) -> None:
         self._network, self._names, self._shelf, self._prices = network, names, shelf, prices
         self._grams: dict[Matrix, Tensor] = {}
+        self._positions: dict[Matrix, Tensor] = defaultdict(lambda: torch.zeros(2))
         self._usages: dict[Matrix, Usage] = {}
         self._coupled = {m for layer in network.layers for m in layer.matrices if m.expert is None}
         self._tokens = 0
@@ -64,9 +67,12 @@ class Sensitivity(Source):
             size = coupled_rows(matrix.shape[0])
             if matrix not in self._grams:
                 self._grams[matrix] = torch.zeros(matrix.shape[0] // size, size, size)
-            blocks = transposed(gradient).split(size)  # type: ignore[no-untyped-call]
+            # A few tokens have most of the gradient, and others will in another text.
+            blocks = transposed(torch.nn.functional.normalize(gradient, eps=1e-30)).split(size)  # type: ignore[no-untyped-call]
             for gram, rows in zip(self._grams[matrix], blocks, strict=True):
                 add_lower_gram(gram, rows)
+            squares = gradient.square().sum(1)
+            self._positions[matrix] += torch.stack([squares[0], squares[1:].mean()])
         if self._prices is not None or matrix is self._network.embedding:
             self._usage(matrix).add_product(x, gradient)
 
@@ -157,7 +163,14 @@ class Sensitivity(Source):
 
     def coupling(self, matrix: Matrix) -> Coupling | None:
         key = (self, matrix)
-        return Coupling(torch.from_numpy(self._shelf.get(key))) if key in self._shelf else None
+        if key not in self._shelf:
+            return None
+        return Coupling(torch.from_numpy(self._shelf.get(key)), self._tokens)
+
+    def first_token_weight(self, matrix: Matrix) -> float:
+        """Attention rests on a window's first token, so its value can outweigh all the others."""
+        first, others = self._positions[matrix].tolist()
+        return min(first / others, _MOST_WEIGHT) if first > others > 0 else 1.0
 
 
 class _GivenRows(Source):

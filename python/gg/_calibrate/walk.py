@@ -195,7 +195,8 @@ class Walk:
         advance: Callable[[float], None],
     ) -> None:
         matrices = list(self._open_matrices(stage))
-        options = {"batch": _EXPERT_BATCH} if stage.is_stack else {}
+        weight = max(map(self._sensitivity.first_token_weight, matrices))
+        options: Any = {"batch": _EXPERT_BATCH} if stage.is_stack else {"first_weight": weight}
         moments: dict[int | None, Moments] = defaultdict(
             lambda: Moments(matrices[0].shape[1], **options)
         )

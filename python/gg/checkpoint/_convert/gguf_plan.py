@@ -20,6 +20,7 @@ from gg.checkpoint._read.folders import PEFT, find_weights
 from gg.checkpoint._read.shards import Weights, part_paths, read_weights
 from gg.checkpoint._sources.decoders import Decoded
 from gg.checkpoint._sources.lora.adapter import Adapter, has_adapter
+from gg.checkpoint._sources.repacked import MXFP4, is_repacked
 from gg.checkpoint._sources.schemes import COMFY_METADATA, Scheme, is_encoded
 from gg.checkpoint._sources.source import Source
 
@@ -110,11 +111,16 @@ class GgufPlan(Plan):
         replaced = self._adapter.side_files() if self._adapter else None
         folder = ModelFolder(self.root, self.warnings, replaced)
         dequantize = self.request.dequantize
+        repacks = is_repacked(folder.config) and not dequantize
+        if repacks:
+            del folder.config["quantization_config"]
         scheme = config_file.take_scheme(folder.config_path, folder.config, dequantize=dequantize)
-        tensors = self._tensors(weights, scheme, self.warnings)
+        tensors = self._tensors(weights, scheme, self.warnings, repacks=repacks)
         tensors = self._merged(weights, tensors, folder.config)
         model = Model(folder)
-        if encoded := next(filter(is_encoded, tensors.values()), None):
+        if encoded := next(
+            (t for t in tensors.values() if is_encoded(t) and t.type != MXFP4), None
+        ):
             raise self._undecoded(encoded)
         with blame(weights.path):
             tensors = model.arrange(tensors)
@@ -124,6 +130,8 @@ class GgufPlan(Plan):
 
     def _choose_types(self, tensors: dict[str, Source], choice: TypeChoice) -> dict[str, str]:
         self._kept = {name for name, t in tensors.items() if self._is_kept(name, t.name)}
+        if not self._is_from_gguf:  # gpt-oss's experts are never rounded again
+            self._kept |= {name for name, tensor in tensors.items() if tensor.type == MXFP4}
         if self.request.recipe is None:
             self._kept = set(tensors)
             return choice.copied()
@@ -142,7 +150,7 @@ class GgufPlan(Plan):
             is_same = stored.type.name == type_name and not self.request.calibrate
             if is_kept or is_same:  # the same blocks, with no further loss
                 return TensorMove(stored, retyped(name, stored, stored.type))
-        if is_encoded(tensor) and not (is_kept and self._is_from_gguf):
+        if is_encoded(tensor) and not (is_kept and (self._is_from_gguf or tensor.type == MXFP4)):
             raise self._undecoded(tensor)
         storage = tensor.type if type_name == tensor.type.name else TYPES_BY_NAME[type_name]
         is_checked = tensor.is_merged or (tensor.type.is_float and not is_kept)

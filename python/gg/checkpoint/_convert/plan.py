@@ -5,13 +5,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gg.checkpoint._common.messages import bad_file, quoted
+from gg.checkpoint._common.messages import bad_file, blame, quoted
 from gg.checkpoint._convert.request import Request
 from gg.checkpoint._formats.header import Layout, StorageType, TensorEntry
 from gg.checkpoint._read.shards import Weights
 from gg.checkpoint._sources.decoding import decoded_tensors
 from gg.checkpoint._sources.lora.adapter import Adapter, has_adapter
 from gg.checkpoint._sources.lora.merge import merge
+from gg.checkpoint._sources.repacked import repacked_tensors
 from gg.checkpoint._sources.scaled_weights import DEQUANTIZE, refuse_quantized_tensors
 from gg.checkpoint._sources.schemes import Scheme
 from gg.checkpoint._sources.source import Bytes, Source, stored_tensors
@@ -96,7 +97,9 @@ class Plan:
                 return type_name
         return None
 
-    def _tensors(self, weights: Weights, scheme: Scheme, warnings: list[str]) -> dict[str, Source]:
+    def _tensors(
+        self, weights: Weights, scheme: Scheme, warnings: list[str], *, repacks: bool = False
+    ) -> dict[str, Source]:
         """A checkpoint's tensors by name, decoded if that was asked for."""
         header = weights.files[0].header
         if header.byte_order != "little":
@@ -106,6 +109,9 @@ class Plan:
         warnings += weights.warnings
         if self.request.dequantize:
             return decoded_tensors(weights, scheme, warnings)
+        if repacks:
+            with blame(weights.path):
+                return repacked_tensors(stored_tensors(weights))
         if header.format == "safetensors":
             refuse_quantized_tensors(weights)
         return dict(stored_tensors(weights))
