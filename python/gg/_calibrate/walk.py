@@ -5,26 +5,23 @@ being quantised. A matrix is rounded for the inputs that it will really get, and
 the source gave, so that it undoes what it can of the earlier errors.
 """
 
-import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from gg import cpu
 from gg._calibrate.blocks import ShelvedBlocks
-from gg._calibrate.context import Context
 from gg._calibrate.moments import Factor, Moments, regression
-from gg._calibrate.network import Block, Matrix, Network, Source, Stop, Tap, replacing_forward
+from gg._calibrate.network import Block, Matrix, Network, Tap
 from gg._calibrate.products import times
 from gg._calibrate.rounding import rounded
 from gg._calibrate.sensitivity import Sensitivity
 from gg._calibrate.shelf import Shelf
-from gg._calibrate.stages import Stage, stages_of
+from gg._calibrate.stages import Stage
+from gg._calibrate.stream import Stream
 from gg._quantized import Quantized
 from gg.checkpoint._common.messages import quoted
 
@@ -32,87 +29,13 @@ _PIECE_VALUES = 2**26
 _EXPERT_BATCH = 256  # tokens. Each of a layer's experts holds that many before it sums them.
 
 
-class _Stream(Source):
-    """The hidden states of one model for every window, and a way to replay a block on them."""
+class _Pass(NamedTuple):
+    """One over the windows, to see a stage's inputs."""
 
-    def __init__(self, network: Network, shelf: Shelf, *, is_rounded: bool) -> None:
-        self._network, self._shelf, self._is_rounded = network, shelf, is_rounded
-        self._contexts: list[Context] = []
-        self._watched: Collection[Tap] = ()
-        self._stops: Collection[Tap] = ()
-        self._seen: dict[int | None, Tensor] = {}
-        self._kept: set[Hashable] = set()
-        self._blanks: dict[nn.Module, tuple[None, ...] | None] = {}  # what follows a part's result
-
-    def product(self, tap: Tap, matrix: Matrix, x: Tensor) -> Tensor:
-        if tap in self._watched:
-            self._seen.setdefault(matrix.expert, x)
-        if tap in self._stops:
-            raise Stop
-        if self._is_rounded and matrix.rounded is not None:
-            return times(x, matrix.rounded)
-        return super().product(tap, matrix, x)
-
-    def look_up(self, matrix: Matrix, ids: Tensor) -> Tensor:
-        if self._is_rounded and matrix.rounded is not None:
-            return torch.from_numpy(cpu.get_rows(matrix.rounded, ids.numpy()))
-        return super().look_up(matrix, ids)
-
-    def start(self, ids: Tensor) -> None:
-        with self._network.observed_by(self):
-            for window, row in enumerate(ids):
-                hidden, context = self._network.enter(row)
-                self._shelf.put((self, window), hidden.numpy())
-                self._contexts.append(context)
-
-    def stages_of(self, block: Block) -> list[Stage]:
-        return stages_of(self._network, block, self.hidden(0), self._contexts[0])
-
-    def hidden(self, window: int, *added: nn.Module) -> Tensor:
-        keys = [(self, window), *((self, window, part) for part in added)]
-        return functools.reduce(Tensor.add_, (torch.from_numpy(self._shelf.get(k)) for k in keys))
-
-    def replay(
-        self,
-        block: Block,
-        window: int,
-        finished: Collection[nn.Module],
-        watched: Collection[Tap] = (),
-        stops: Collection[Tap] = (),
-    ) -> tuple[dict[int | None, Tensor], Tensor | None]:
-        """The input of the `watched` for each expert, and the block's result if it got that far.
-
-        The results of the `finished` parts are kept for the next replay.
-        """
-        self._watched, self._stops, self._seen = watched, stops, {}
-        with ExitStack() as stack, suppress(Stop):
-            stack.enter_context(self._network.observed_by(self))
-            for part in finished:
-                once = functools.partial(self._once, part, part.forward, window)
-                stack.enter_context(replacing_forward(part, once))
-            return self._seen, block.run(self.hidden(window), self._contexts[window])
-        return self._seen, None
-
-    def _once(
-        self, part: nn.Module, forward: Callable[..., Any], window: int, *args: Any, **kwargs: Any
-    ) -> Any:
-        key = (self, window, part)
-        if key in self._kept:
-            kept, blanks = torch.from_numpy(self._shelf.get(key)), self._blanks[part]
-            return kept if blanks is None else (kept, *blanks)
-        result = forward(*args, **kwargs)
-        is_alone = isinstance(result, Tensor)
-        self._blanks[part] = None if is_alone else (None,) * (len(result) - 1)
-        self._shelf.put(key, (result if is_alone else result[0]).numpy())
-        self._kept.add(key)
-        return result
-
-    def move_on(self, window: int, hidden: Tensor | None, block: Block) -> None:
-        assert hidden is not None
-        self._shelf.put((self, window), hidden.numpy())
-        for key in ((self, window, part) for part in block.parts):
-            self._shelf.discard(key)
-            self._kept.discard(key)
+    stage: Stage
+    finished: list[nn.Module]  # the parts whose results in the quantised stream are final
+    stops: list[Tap]  # where that stream's replay may end
+    source_stops: list[Tap]
 
 
 class Findings(NamedTuple):
@@ -135,13 +58,13 @@ class Walk:
     ) -> None:
         self._network, self._formats = network, formats
         self._sensitivity, self._shelf = sensitivity, shelf
-        self._source = _Stream(network, shelf, is_rounded=False)
-        self._quantized = _Stream(network, shelf, is_rounded=True)
+        self._source = Stream(network, shelf, is_rounded=False)
+        self._quantized = Stream(network, shelf, is_rounded=True)
         self._done: set[Matrix] = set()
         self._findings = Findings({}, {}, {})
 
     def run(self, ids: Tensor, advance: Callable[[float], None]) -> Findings:
-        network, windows = self._network, range(len(ids))
+        network, self._windows = self._network, range(len(ids))
         embedding = network.embedding
         if embedding.name in self._formats:
             self._round([embedding], self._sensitivity.embedding_factor(), None, False)
@@ -149,67 +72,62 @@ class Walk:
         self._quantized.start(ids)
         embedding.release()
         for block in network.layers:
-            self._quantize_layer(block, windows, lambda share: advance(share / len(network.layers)))
+            self._quantize_layer(block, lambda share: advance(share / len(network.layers)))
             block.release()
-        for stage in self._open(self._source.stages_of(network.tail)):
-            self._quantize(network.tail, stage, windows, [], stage.taps, lambda share: None)
+        for stage in filter(self._open_matrices, self._source.stages_of(network.tail)):
+            self._quantize(
+                network.tail, _Pass(stage, [], stage.taps, stage.taps), lambda share: None
+            )
         network.tail.release()
         return self._findings
 
-    def _open(self, stages: list[Stage]) -> list[Stage]:
-        return [stage for stage in stages if any(self._open_matrices(stage))]
-
-    def _open_matrices(self, stage: Stage) -> Iterator[Matrix]:
+    def _open_matrices(self, stage: Stage) -> list[Matrix]:
         matrices = (matrix for tap in stage.taps for matrix in tap.matrices)
-        return (m for m in matrices if m.name in self._formats and m not in self._done)
+        return [m for m in matrices if m.name in self._formats and m not in self._done]
 
-    def _quantize_layer(
-        self, block: Block, windows: range, advance: Callable[[float], None]
-    ) -> None:
-        stages = self._open(self._source.stages_of(block))
-
-        def advance_a_pass(share: float) -> None:
-            advance(share / (len(stages) + 1))
-
+    def _passes(self, block: Block) -> Iterator[_Pass]:
+        stages = self._source.stages_of(block)
         for number, stage in enumerate(stages):
-            later = stages[number + 1 :]
-            finished = [p for p in block.parts if all(s.part is not p for s in (stage, *later))]
+            if not self._open_matrices(stage):
+                continue
+            earlier, rest = (
+                {each.part for each in part} for part in (stages[:number], stages[number:])
+            )
+            later = list(filter(self._open_matrices, stages[number + 1 :]))
+            # One expert's matrices all run before the next one's.
+            stops = [tap for each in (stage, *later) if not each.is_stack for tap in each.taps]
             # The source goes on to the end of a part that no later stage will look into.
-            stops = [tap for each in later for tap in each.taps]
-            stops += stage.taps * any(each.part is stage.part for each in later)
-            self._quantize(block, stage, windows, finished, stops, advance_a_pass)
+            source_stops = [tap for each in later for tap in each.taps]
+            source_stops += stage.taps * any(each.part is stage.part for each in later)
+            yield _Pass(stage, [p for p in block.parts if p in earlier - rest], stops, source_stops)
 
-        has_source_moved_on = bool(stages) and not stages[-1].is_stack
-        for window in windows:
+    def _quantize_layer(self, block: Block, advance: Callable[[float], None]) -> None:
+        passes = list(self._passes(block))
+        for each in passes:
+            self._quantize(block, each, lambda share: advance(share / (len(passes) + 1)))
+        has_source_moved_on = bool(passes) and not passes[-1].stage.is_stack
+        for window in self._windows:
             for stream in (self._quantized, *[self._source] * (not has_source_moved_on)):
                 stream.move_on(window, stream.replay(block, window, block.parts)[1], block)
-            advance_a_pass(1 / len(windows))
+        advance(1 / (len(passes) + 1))
 
-    def _quantize(
-        self,
-        block: Block,
-        stage: Stage,
-        windows: range,
-        finished: list[nn.Module],
-        source_stops: list[Tap],
-        advance: Callable[[float], None],
-    ) -> None:
-        matrices = list(self._open_matrices(stage))
+    def _quantize(self, block: Block, plan: _Pass, advance: Callable[[float], None]) -> None:
+        stage, finished, stops, source_stops = plan
+        matrices = self._open_matrices(stage)
         weight = max(map(self._sensitivity.first_token_weight, matrices))
         options: Any = {"batch": _EXPERT_BATCH} if stage.is_stack else {"first_weight": weight}
         moments: dict[int | None, Moments] = defaultdict(
             lambda: Moments(matrices[0].shape[1], **options)
         )
-        for window in windows:
-            stops = () if stage.is_stack else stage.taps
+        for window in self._windows:
             inputs, _ = self._quantized.replay(block, window, finished, stage.taps, stops)
             for expert, x in inputs.items():
-                if expert is None:
-                    drift = self._drift(block, stage, window, x, source_stops)
-                    moments[None].add(x, drift)
-                else:  # The streams may choose other experts, so there is no drift to compare.
-                    moments[expert].add(x)
-            advance(1 / len(windows))
+                # The streams may choose other experts, so these have no drift to compare.
+                drift = (
+                    None if stage.is_stack else self._drift(block, stage, window, x, source_stops)
+                )
+                moments[expert].add(x, drift)
+            advance(1 / len(self._windows))
         for name, expert in dict.fromkeys((matrix.name, matrix.expert) for matrix in matrices):
             if expert is not None and expert not in moments:
                 self._findings.unused_experts.setdefault(name, []).append(expert)
