@@ -22,7 +22,7 @@ KINDS = ("prose", "code", "chat")
 WINDOW = 512
 _PACKAGES = {"gensim": "4.4.0", "chatterbot_corpus": "1.3.3"}
 _EIGHTHS = {"judging": (0, 1, 2), "tuning": (3,), "calibration": (4, 5, 6, 7)}
-_WINDOWS = {"judging": (14, 14, 14), "tuning": (3, 3, 3), "calibration": (22, 21, 21)}
+_WINDOWS = {"judging": (14, 14, 14), "tuning": (3, 3, 3), "calibration": (16, 16, 16)}
 _EXCERPT = 2000  # characters of a source file
 _DIALOGUES_IN_A_CHAT = 4
 
@@ -79,7 +79,7 @@ def _chats(tokenizer: Any, part: Part) -> Iterator[str]:
 
 
 def windows(tokenizer: Any, part: Part) -> dict[str, NDArray[np.int64]]:
-    """Token ids for each kind, in rows of 512. "judging" has 21,504, and "calibration" 32,768."""
+    """Token ids for each kind, in rows of 512. "judging" has 21,504, and "calibration" 24,576."""
     found = {}
     for kind, count in zip(KINDS, _WINDOWS[part], strict=True):
         text = "\n".join(_chats(tokenizer, part) if kind == "chat" else _documents(kind, part))

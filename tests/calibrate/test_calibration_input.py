@@ -108,13 +108,13 @@ def test_what_cant_be_calibrated_is_refused_first(tmp_path, tiny, no_run):
     with pytest.raises(ValueError, match="no whole model"):
         convert(save(tmp_path / "loose.safetensors"), result, **options)
     save_model(tmp_path / "bert", "bert")
-    with pytest.raises(ValueError, match="writes no text .* --text"):
+    with pytest.raises(ValueError, match=r"writes no text .* --text"):
         convert(tmp_path / "bert", result, **options)
     with pytest.raises(FileNotFoundError):
         convert(tiny.folder, result, text=tmp_path / "absent.txt", **options)
     with pytest.raises((FileNotFoundError, ValueError), match="absent"):
         convert(tiny.folder, tmp_path / "absent" / "m.gguf", **options)
-    assert convert(tiny.folder, result, dry_run=True, **options)["calibration"]["tokens"] == 32_768
+    assert convert(tiny.folder, result, dry_run=True, **options)["calibration"]["tokens"] == 24_576
     result.write_bytes(b"earlier")
     with pytest.raises(FileExistsError):
         convert(tiny.folder, result, **options)

@@ -76,7 +76,7 @@ def test_the_command_prints_the_same_figures(tmp_path, tiny, other, capsys):
 
 def test_what_cant_be_compared_is_refused(tmp_path, tiny):
     save_model(tmp_path / "larger", vocab_size=352)
-    with pytest.raises(ValueError, match="has 352 tokens and .* has 340"):
+    with pytest.raises(ValueError, match=r"has 352 tokens and .* has 340"):
         evaluate(tmp_path / "larger", tiny.folder)
     save_model(tmp_path / "bert", "bert")
     with pytest.raises(ValueError, match="it is a BertModel"):

@@ -1,5 +1,6 @@
 """A calibration from start to end: the text, the pass backwards, the choice of types, the walk."""
 
+import gc
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from gg.checkpoint._common.messages import StrPath, bad_file
 from gg.torch._accelerate import adopt_blocks
 
 _SEED = 0
-_OWN_TOKENS, _MOST_GIVEN_TOKENS = 32_768, 131_072
+_OWN_TOKENS, _MOST_GIVEN_TOKENS = 24_576, 131_072
 _MEASURED_TOKENS, _PRICED_TOKENS = 4096, 8192
 # The time of a token in each step, for the progress bar.
 _WRITING, _MEASURING, _WALKING = 1.0, 4.5, 3.0
@@ -71,6 +72,7 @@ class Calibration:
                 model = subject.model("Q8_0")
                 ids = writing.write(model, subject.tokenizer, self._windows, _SEED, step)
                 del model
+                gc.collect()  # Its parts refer to each other.
         self._ids, self._shelf = torch.from_numpy(ids), shelf
         prices = Prices(choices)
         with self._step(1, advance) as step:

@@ -1,6 +1,5 @@
 """The state that torch is in while it runs a model for us, whatever the caller had set."""
 
-import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,5 +30,4 @@ def running() -> Iterator[None]:
         cpu._use_lent_threads(was_lent)
         torch.set_default_dtype(dtype)
         torch.set_num_threads(threads)
-        gc.collect()  # A model's parts refer to each other.
         cpu.release_memory()
