@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dequantize",
         action="store_true",
-        help="decode weights that are ggml's blocks, fp8 or MXFP4",
+        help="decode weights that are ggml's blocks, fp8, MXFP4 or NVFP4",
     )
     parser.add_argument(
         "--keep",
