@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 import tiny_models
 from adapter_folders import save_adapter
-from calibration_trials import FAMILY, blocks, divergence, prose, save_model, save_text, values
+from calibration_trials import (
+    FAMILY,
+    blocks,
+    divergence,
+    ids_of,
+    prose,
+    save_model,
+    save_text,
+    values,
+)
 from llama_folders import gguf_types
 from model_makers import normal
 
@@ -105,16 +114,16 @@ def test_kept_tensors_stay_and_later_ones_still_gain(tmp_path, tiny):
 
 def test_a_column_that_is_always_zero_is_rounded_as_usual_and_reported(tmp_path, tiny):
     def silence(model):
-        model.layers[0].mlp.up_proj.weight[[5, 70]] = 0
+        model.layers[0].post_attention_layernorm.weight[[5, 40]] = 0
 
     model, folder = changed(tmp_path, silence)
     ratio, report = gain(model, folder, tiny.text)
-    name = "blk.0.ffn_down.weight"
-    assert report["calibration"]["unused_columns"] == {name: [5, 70]}
-    assert any("2 columns not calibrated" in w and name in w for w in report["warnings"])
-    source = model.model.layers[0].mlp.down_proj.weight.numpy()
+    gate, name = "blk.0.ffn_gate.weight", "blk.0.ffn_up.weight"
+    assert report["calibration"]["unused_columns"] == {gate: [5, 40], name: [5, 40]}
+    assert any("4 columns not calibrated" in w and name in w for w in report["warnings"])
+    source = model.model.layers[0].mlp.up_proj.weight.numpy()
     plain, calibrated = (
-        np.std((values(tmp_path / file, name) - source)[:, [5, 70]])
+        np.std((values(tmp_path / file, name) - source)[:, [5, 40]])
         for file in ("plain.gguf", "calibrated.gguf")
     )
     assert calibrated < 1.3 * plain
@@ -162,9 +171,9 @@ def test_one_input_channel_a_thousand_times_the_others(tmp_path, tiny, monkeypat
 
 def test_a_tied_output_follows_its_inputs_and_stays_a_good_embedding(tmp_path, tiny):
     def skew(model):
-        model.norm.weight[::16] *= 5
+        model.layers[1].mlp.down_proj.bias *= 100
 
-    model, folder = changed(tmp_path, skew, tie_word_embeddings=True)
+    model, folder = changed(tmp_path, skew, tie_word_embeddings=True, mlp_bias=True)
     ratio, _ = gain(model, folder, tiny.text, keep="blk.*", types={"token_embd*": "Q4_0"})
     assert ratio < 0.9
     source = model.lm_head.weight.numpy()
@@ -172,7 +181,9 @@ def test_a_tied_output_follows_its_inputs_and_stays_a_good_embedding(tmp_path, t
         values(tmp_path / file, "token_embd.weight") - source
         for file in ("plain.gguf", "calibrated.gguf")
     )
-    assert calibrated[:, ::16].std() < 0.9 * plain[:, ::16].std()
+    ids = tiny_models.libraries()[0].from_numpy(ids_of(folder, prose(600, seed=3)))
+    inputs = model.model(ids)[0].numpy()
+    assert np.std(inputs @ calibrated.T) < 0.6 * np.std(inputs @ plain.T)
     assert calibrated.std() < 1.5 * plain.std()
 
 

@@ -133,6 +133,7 @@ def test_the_command_says_first_what_memory_it_takes(tmp_path, tiny, capsys):
     assert main(["convert", *map(str, arguments), "--calibrate"]) == 0
     out, err = capsys.readouterr()
     found = re.fullmatch(r"gg convert: calibrating on ([\d,]+) tokens, .* MiB of memory\n", err)
+    assert found, err
     assert f"Calibrated on {found[1]} tokens of the given text." in out
 
 

@@ -74,8 +74,9 @@ class Subject:
         return self._read(name, [rows], (len(rows),))
 
     def look_up(self, name: str, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        rows = [range(row, row + 1) for row in ids.ravel().tolist()]
-        floats: NDArray[np.float32] = cpu.cast(self._read(name, rows, ids.shape), "float32")
+        rows, places = np.unique(ids, return_inverse=True)
+        values = self._read(name, [range(row, row + 1) for row in rows.tolist()], rows.shape)
+        floats: NDArray[np.float32] = cpu.get_rows(values, places.reshape(ids.shape))
         return floats
 
     def _read(self, name: str, runs: list[range], leading: tuple[int, ...]) -> Values:
