@@ -1,12 +1,11 @@
 """The error of gg's blocks and of ggml's on real models.
 
-Nothing here is timed. It takes about five minutes on one core.
+Nothing here is timed. It takes about twenty minutes on one core.
 """
 
 import argparse
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 from pydoc_data.topics import topics
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -20,10 +19,17 @@ import gg
 import gg.cpu
 from bench.harness import records, terminal
 from bench.harness.arrays import Array
-from bench.models import real_weights
+from bench.models import quantizer_moments, real_weights
+from bench.models.quantizer_model import HEAD, FloatModel, divergence
 from bench.models.quantizer_targets import TARGETS
 from bench.peers import ggml_api
-from bench.report.quantizer_tables import Divergence, Error, divergence_table, error_table
+from bench.report.quantizer_tables import (
+    Divergence,
+    Error,
+    divergence_table,
+    error_table,
+    moments_table,
+)
 from gg._quantized import BLOCK_FORMATS
 
 Quantizer = Callable[..., gg.Quantized]
@@ -32,7 +38,6 @@ _QUANTIZERS: dict[str, Quantizer] = {"gg": gg.cpu.quantize, "ggml": ggml_api.qua
 _MODELS = {"GPT-2": real_weights.REPOSITORY, "SmolLM2": real_weights.SMOLLM2}
 _CONTEXT, _SCORED_CONTEXTS, _CALIBRATION_CONTEXTS = 512, 8, 2
 _ROW_STEP = 32
-_EMBEDDING = "lm_head"
 
 
 class _Trial(NamedTuple):
@@ -62,57 +67,20 @@ def _english() -> str:
     return "\n".join(re.sub(r"\s+", " ", paragraph) for paragraph in prose)
 
 
-class _Model:
+class _Model(FloatModel):
+    """With a short text to score it on, and the importance that another gives its matrices."""
+
     def __init__(self, repository: str) -> None:
-        folder = real_weights.model_file(repository).parent
-        self.network: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32
-        )
-        self.layers = {
-            name: module
-            for name, module in self.network.named_modules()
-            if type(module).__name__ in ("Linear", "Conv1D")
-        }
-        self.matrices = {name: self._weight(name).numpy().copy() for name in self.layers}
-        for name, layer in self.layers.items():
-            layer.forward = partial(self._product, name)
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
+        super().__init__(repository)
         count = _CONTEXT * (_SCORED_CONTEXTS + _CALIBRATION_CONTEXTS)
-        contexts = torch.tensor(tokenizer(_english()).input_ids[:count]).view(-1, 1, _CONTEXT)
-        self.scored, self.calibration = contexts[:_SCORED_CONTEXTS], contexts[_SCORED_CONTEXTS:]
-        self.importance = self._importance()
+        contexts = np.reshape(self.tokenizer(_english()).input_ids[:count], (-1, _CONTEXT))
+        self.scored = contexts[:_SCORED_CONTEXTS]
+        self.importance = self.mean_over_inputs(
+            lambda x: np.square(x).mean(axis=0), contexts[_SCORED_CONTEXTS:], self.matrices
+        )
 
-    def _weight(self, name: str) -> Any:
-        """As (outputs, inputs), which is how a GGUF file holds it."""
-        layer = self.layers[name]
-        return layer.weight.data.T if type(layer).__name__ == "Conv1D" else layer.weight.data
-
-    def _product(self, name: str, x: torch.Tensor) -> torch.Tensor:
-        """Through NumPy, since torch's float32 products are several times slower on AMD's CPUs."""
-        y = torch.from_numpy(x.flatten(0, -2).numpy() @ self._weight(name).numpy().T)
-        bias = self.layers[name].bias
-        return (y if bias is None else y.add_(bias)).view(*x.shape[:-1], -1)
-
-    def load(self, name: str, matrix: Array) -> None:
-        self._weight(name).copy_(torch.from_numpy(matrix))
-
-    def _importance(self) -> dict[str, Array]:
-        """The mean square of each matrix's inputs, as llama-imatrix gathers it."""
-        found = {}
-
-        def record(name: str, _: object, inputs: tuple[torch.Tensor]) -> None:
-            found[name] = inputs[0].square().mean((0, 1)).numpy()
-
-        layers = self.layers.items()
-        hooks = [layer.register_forward_pre_hook(partial(record, name)) for name, layer in layers]
-        self.network(self.calibration[:, 0])
-        for hook in hooks:
-            hook.remove()
-        return found
-
-    def log_probabilities(self) -> Iterator[torch.Tensor]:
-        for context in self.scored:
-            yield self.network(context).logits[0].log_softmax(-1)
+    def scores(self) -> Iterator[torch.Tensor]:
+        return (self.log_probabilities(self.states(context)) for context in self.scored)
 
 
 def _round_trip(quantize: Quantizer, x: Array, name: str, importance: Array | None = None) -> Array:
@@ -151,23 +119,23 @@ def _errors(title: str, model: _Model) -> Iterator[Error]:
 
 
 def _divergence(model: _Model, reference: list[torch.Tensor]) -> float:
-    pairs = zip(reference, model.log_probabilities(), strict=True)
-    return records.rounded(fmean(float((p.exp() * (p - q)).sum(-1).mean()) for p, q in pairs))
+    pairs = zip(reference, model.scores(), strict=True)
+    return records.rounded(fmean(divergence(p, q) for p, q in pairs))
 
 
 def _divergences(title: str, model: _Model) -> Iterator[Divergence]:
-    reference = list(model.log_probabilities())
+    reference = list(model.scores())
     for name, embeddings, weighted in _TRIALS[title]:
         importance = model.importance if weighted else {}
         found = {}
         for library, quantize in _QUANTIZERS.items():
             for layer, x in model.matrices.items():
-                if layer != _EMBEDDING:
+                if layer != HEAD:
                     model.load(layer, _round_trip(quantize, x, name, importance.get(layer)))
             for embedding in embeddings:
-                x = model.matrices[_EMBEDDING]
+                x = model.matrices[HEAD]
                 is_kept = embedding == "float32"
-                model.load(_EMBEDDING, x if is_kept else _round_trip(quantize, x, embedding))
+                model.load(HEAD, x if is_kept else _round_trip(quantize, x, embedding))
                 found[library, embedding] = _divergence(model, reference)
         for embedding in embeddings:
             yield Divergence(
@@ -180,21 +148,31 @@ def _divergences(title: str, model: _Model) -> Iterator[Divergence]:
             )
 
 
-add_arguments = records.add_json_argument
+def _of_each_model(measure: Callable[[str, _Model], Iterator[Any]]) -> list[Any]:
+    return [row for title, name in _MODELS.items() for row in measure(title, _Model(name))]
+
+
+_TABLES: dict[str, tuple[Callable[[], list[Any]], Callable[[Any], str]]] = {
+    "error": (lambda: _of_each_model(_errors), error_table),
+    "divergence": (lambda: _of_each_model(_divergences), divergence_table),
+    "moments": (quantizer_moments.measure, moments_table),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--only", choices=_TABLES, help="measure one table")
+    records.add_json_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    errors: list[Error] = []
-    divergences: list[Divergence] = []
     document = records.open_for_update(args.json) if args.json else {}
-    for title, repository in _MODELS.items():
+    for name in [args.only] if args.only else _TABLES:
+        measure, table = _TABLES[name]
         with torch.no_grad():
-            model = _Model(repository)
-            errors += _errors(title, model)
-            divergences += _divergences(title, model)
-    terminal.console.print(Markdown(f"{error_table(errors)}\n\n{divergence_table(divergences)}"))
-    if args.json:
-        measured = {"quantize-error": errors, "quantize-divergence": divergences}
-        records.save(args.json, document | measured)
+            rows = measure()
+        terminal.console.print(Markdown(table(rows)))
+        if args.json:
+            document[f"quantize-{name}"] = rows
+            records.save(args.json, document)

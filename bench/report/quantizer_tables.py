@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from bench.models.quantizer_targets import TARGETS
+from bench.models.quantizer_targets import MOMENTS_TARGET, TARGETS
 from bench.report import markdown
 
 
@@ -28,6 +28,14 @@ class Divergence(TypedDict):
     ggml: float
 
 
+class Moments(TypedDict):
+    format: str
+    text: str
+    """Its kind, or "all"."""
+    gg: float
+    ggml: float
+
+
 def _verdict(ratio: float, most: float) -> str:
     return f"{most:g}: {markdown.outcome('met' if ratio <= most else 'missed')}"
 
@@ -35,11 +43,11 @@ def _verdict(ratio: float, most: float) -> str:
 def error_table(errors: Sequence[Error]) -> str:
     models = list(dict.fromkeys(error["model"] for error in errors))
     rows = []
-    for name, targets in TARGETS.items():
+    for name in dict.fromkeys(error["format"] for error in errors):
         found = {(e["model"], e["weighted"]): e for e in errors if e["format"] == name}
         first = found[models[0], False]
         row = [name, f"{first['bits']:.3g}", f"{first['gg']:.4f}"]
-        for weighted, most in ((False, targets.error), (True, 1)):
+        for weighted, most in ((False, TARGETS[name].error), (True, 1)):
             each = [found[model, weighted] for model in models]
             row += [f"{e['gg'] / e['ggml']:.3f} ({e['worst']:.3f})" for e in each]
             row.append(_verdict(max(e["gg"] / e["ggml"] for e in each), most))
@@ -63,3 +71,20 @@ def divergence_table(divergences: Sequence[Divergence]) -> str:
     ]
     header = ["model", "matrices", "embedding", "gg", "ggml", "gg over ggml", "target"]
     return markdown.table(header, rows, text_columns=3)
+
+
+def moments_table(divergences: Sequence[Moments]) -> str:
+    ratios = {(each["format"], each["text"]): each["gg"] / each["ggml"] for each in divergences}
+    texts = list(dict.fromkeys(text for _, text in ratios))
+    rows = [
+        [
+            each["format"],
+            *(f"{value:.4g}" for value in (each["gg"], each["ggml"])),
+            *(f"{ratios[each['format'], text]:.3f}" for text in texts),
+            _verdict(each["gg"] / each["ggml"], MOMENTS_TARGET),
+        ]
+        for each in divergences
+        if each["text"] == "all"
+    ]
+    header = ["format", "gg", "ggml", *(f"gg over ggml, {text}" for text in texts), "target"]
+    return markdown.table(header, rows)

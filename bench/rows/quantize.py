@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 import gg
+import gg.base
 import gg.checkpoint
 import gg.cpu
 from bench.harness import problems
@@ -16,7 +17,7 @@ from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
 from bench.models import real_weights
 from bench.models.quantizer_targets import TARGETS
 from bench.peers.foreign import ALLOCATE, pointer, with_new_out
-from bench.report.quantizer_tables import divergence_table, error_table
+from bench.report.quantizer_tables import divergence_table, error_table, moments_table
 
 # Each matrix's model, its name, and whether the file holds it as (inputs, outputs).
 _MATRICES = {
@@ -39,10 +40,7 @@ def _checked_rows(x: Array) -> Array:
 
 
 def _decoded(data: Array, block_format: str) -> Array:
-    import gguf
-
-    rows = _checked_rows(data).view(np.uint8)
-    return gguf.dequantize(np.ascontiguousarray(rows), gguf.GGMLQuantizationType[block_format])
+    return gg.base.dequantize(gg.Quantized(_checked_rows(data).view(np.uint8), block_format))
 
 
 def _ours(x: Array, block_format: str, importance: Array | None, out: None) -> list[Call]:
@@ -102,6 +100,19 @@ def _bell_values(rows: int) -> Array:
     return np.resize(np.random.default_rng(0).standard_normal(2**20, np.float32), (rows, 4096))
 
 
+def _large_entries(block_format: str) -> list[Entry]:
+    problem = _problem(_bell_values(4096), block_format)
+    return [*_spelled(problems.ours(problem)), Entry("ggml", "ggml", problem, spell=_ggmls)]
+
+
+def _under_a_matrix(block_format: str, width: int) -> list[Entry]:
+    x, columns = np.ascontiguousarray(_bell_values(width)[:, :width]), np.arange(width)
+    moments = (0.5 ** np.abs(columns - columns[:, None]).clip(max=60)).astype(np.float32)
+    diagonal = _problem(x, block_format, np.diag(moments))
+    ours = problems.ours(_problem(x, block_format, moments))
+    return _spelled(ours, problems.variant("gg with its diagonal", diagonal))
+
+
 def _gigabyte(block_format: str) -> list[Entry]:
     x = _bell_values(65536)
     tenth = problems.variant(_TENTH, _problem(x[: len(x) // 10], block_format))
@@ -121,6 +132,13 @@ def rows() -> Iterator[Row]:
             for matrix in _MATRICES:
                 build = partial(_entries, matrix, block_format, weighted)
                 yield Row(f"{group}/{block_format}/{matrix}", build, [Target(least)], "Melem/s")
+    for name in ("Q1_0", "TQ1_0", "TQ2_0", "Q2_0", "NVFP4"):
+        build = partial(_large_entries, name)
+        yield Row(f"quantize-large/{name}/4096x4096", build, [Target(1)], "Melem/s")
+    for name in ("Q4_0", "Q4_K"):
+        for width in (768, 4096):
+            build = partial(_under_a_matrix, name, width)
+            yield Row(f"quantize-matrix/{name}/{width}x{width}", build, unit="Melem/s")
     for name in ("Q8_0", "Q4_K"):
         linear = [Target(0.9, _TENTH)]
         yield Row(f"quantize-gigabyte/{name}/256M", partial(_gigabyte, name), linear, "Melem/s")
@@ -137,7 +155,14 @@ SECTIONS = (
     Section(
         "quantize-importance",
         "Speed with importance",
-        "The same, with log-normal importance. ggml ignores it in Q8_0 and MXFP4.",
+        "The same, with log-normal importance. ggml ignores it in Q8_0, MXFP4, NVFP4 "
+        "and the formats of under 2.5 bits.",
+    ),
+    Section("quantize-large", "A large matrix", "Normal values, without importance."),
+    Section(
+        "quantize-matrix",
+        "Speed with a matrix of importance",
+        "A square weight, with the time to factor the matrix. ggml has nothing of the kind.",
     ),
     Section(
         "quantize-gigabyte",
@@ -167,5 +192,15 @@ SECTIONS = (
         "round: small changes to the search move it by 20% either way, so those rows "
         "say little.",
         divergence_table,
+    ),
+    Section(
+        "quantize-moments",
+        "With a matrix of importance",
+        "From the same command: GPT-2's KL divergence with the matrices of its layers in one "
+        "format, and its embedding in float32. The inputs' second moments come from one pass of "
+        "the float32 model over 32,768 tokens of prose, code and chat. gg is given each whole "
+        "matrix, and ggml its diagonal, which is all that it takes. The divergence is over "
+        "21,504 other tokens, in contexts of 512.",
+        moments_table,
     ),
 )
