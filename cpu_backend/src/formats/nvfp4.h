@@ -12,6 +12,9 @@ struct NVFP4 {
         f.scale = f.add(f.groups(), 8, f.groups());
         f.codes.low = f.add_codes(4, 8);
         f.set_table(MXFP4::kFormat.table);
+        f.stresses_large_values = false;
+        f.tries = {9};
+        f.tries_with_importance = {9};
         return f;
     }();
 };

@@ -12,6 +12,9 @@ struct Q1_0 {
         f.scale = f.add_fp16();
         f.codes.low = f.add_codes(1, 1);
         f.set_table({-1, 1});
+        f.stresses_large_values = false;
+        f.tries = {1};
+        f.tries_with_importance = {1};
         return f;
     }();
 };

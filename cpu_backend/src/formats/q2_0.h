@@ -12,6 +12,9 @@ struct Q2_0 {
         f.scale = f.add_fp16();
         f.codes.low = f.add_codes(2, 1);
         f.codes.zero = 1;
+        f.stresses_large_values = false;
+        f.tries = {5};
+        f.tries_with_importance = {11};
         return f;
     }();
 };

@@ -14,6 +14,9 @@ struct TQ1_0 {
         f.trits[2] = f.add_trits(4, 4);
         f.codes.zero = 1;
         f.scale = f.add_fp16();
+        f.stresses_large_values = false;
+        f.tries = {4};
+        f.tries_with_importance = {6};
         return f;
     }();
 };

@@ -12,6 +12,9 @@ struct TQ2_0 {
         f.codes.low = f.add_codes(2, 32);
         f.codes.zero = 1;
         f.scale = f.add_fp16();
+        f.stresses_large_values = false;
+        f.tries = {4};
+        f.tries_with_importance = {6};
         return f;
     }();
 };

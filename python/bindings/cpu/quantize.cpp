@@ -10,7 +10,7 @@ gg_type parse_format(PyObject* value) {
     Py_ssize_t length = 0;
     const char* name = PyUnicode_Check(value) ? PyUnicode_AsUTF8AndSize(value, &length) : "";
     if (name == nullptr) throw PythonError{};
-    std::string choices;
+
     for (int slot = 0; slot < kTypeSlots; slot++) {
         const auto format = static_cast<gg_type>(slot);
         if (!is_block_type(format)) continue;
@@ -18,9 +18,11 @@ gg_type parse_format(PyObject* value) {
         if (PyOS_stricmp(name, known) == 0 && std::strlen(known) == static_cast<size_t>(length)) {
             return format;
         }
-        choices.append(choices.empty() ? "" : ", ").append(known);
     }
-    fail(PyExc_ValueError, "quantize: format is %R; expected one of %s", value, choices.c_str());
+    const Ref module(PyImport_ImportModule("gg._quantized"));
+    const Ref names(PyObject_GetAttrString(module.get(), "WRITABLE_FORMATS"));
+    const Ref choices(PyUnicode_Join(Ref(PyUnicode_FromString(", ")).get(), names.get()));
+    fail(PyExc_ValueError, "quantize: format is %R; expected one of %U", value, choices.get());
 }
 
 constexpr Signature kQuantize = R"(quantize($module, x, /, format, *, importance=None, out=None)

@@ -18,8 +18,12 @@ struct Rounding {
     static constexpr bool kHasOffsets = kFormat.minimum.present();
 
     static constexpr auto grid() {
-        if constexpr (kFormat.has_exponent()) {
+        if constexpr (kFormat.has_exponent() || kFormat.has_fp8_scales()) {
             return FourBitFloats{};
+        } else if constexpr (kFormat.codes.bits() == 1) {
+            return Signs{};
+        } else if constexpr (is_ternary(kFormat)) {
+            return Integers{-1, 1};
         } else if constexpr (kFormat.has_table) {
             return UnevenLevels{};
         } else if constexpr (kFormat.codes.is_signed()) {
@@ -55,6 +59,10 @@ template <class Named>
     constexpr auto kGrid = Rounding<Named>::grid();
     if constexpr (kFormat.has_exponent()) {
         exponent_block(tile);
+    } else if constexpr (kFormat.has_fp8_scales()) {
+        fp8_groups(tile, kFormat.groups(), kFormat.group);
+    } else if constexpr (kFormat.codes.bits() == 1) {
+        sign_block(tile, kFormat.values);
     } else if constexpr (kFormat.minimum.present()) {
         static constexpr Effort<Overhang> kEffort = {overhangs(kFormat), kFormat.tries,
                                                      kFormat.tries_with_importance};
@@ -73,7 +81,8 @@ template <class Named>
             scale_block(tile, kFormat.values, UnclippedBytes{}, magnitude(peak), kEffort);
         } else {
             const F32 peak = Extremes(tile.values, kFormat.values).peak();
-            scale_block(tile, kFormat.values, kGrid, peak, kEffort);
+            scale_block(tile, kFormat.values, kGrid, is_ternary(kFormat) ? magnitude(peak) : peak,
+                        kEffort);
         }
     }
 }
@@ -103,6 +112,11 @@ private:
     static void put_scales(const Tile& tile, Output out) {
         if constexpr (kFormat.has_exponent()) {
             out.template put<1>(kFormat.scale.offset, shr(bits(tile.scales[0]), 23));
+        } else if constexpr (kFormat.has_fp8_scales()) {
+            U32 word = splat_bits(0);
+            for (int g = 0; g < kGroups; g++)
+                word = bit_or(word, shl(Fp8Scales::code(tile.scales[g]), 8 * g));
+            out.put(kFormat.scale.offset, word);
         } else if constexpr (kFormat.has_factors()) {
             U32 factors[2 * kGroups / 4];
             const auto encode = [](const F32* multipliers, U32* words) {
@@ -149,7 +163,18 @@ private:
 
     static void put_codes(Output out, const U32* codes) {
         constexpr BitField kLow = kCodes.low, kHigh = kCodes.high;
-        if constexpr (kCodes.is_signed()) {
+        if constexpr (kFormat.has_trits()) {
+            for (const TritField& field : kFormat.trits) {
+                out.put_trits(field.offset, field.bytes / 4, field.digits, codes);
+                codes += field.count() / 4;
+            }
+        } else if constexpr (kLow.run == 1) {
+            constexpr int kInWord = 32 / kLow.width;
+            for (int w = 0; w < kLow.count / kInWord; w++) {
+                out.template put_adjacent<kInWord, kLow.width>(kLow.offset + 4 * w,
+                                                               codes + w * kInWord / 4);
+            }
+        } else if constexpr (kCodes.is_signed()) {
             out.template put_words<kLow.count / 4>(kLow.offset, [&](int w) {
                 const U32 from_128 = add(codes[w], splat_bits(kEachByte));
                 return bit_xor(from_128, splat_bits(0x80808080));

@@ -1,5 +1,4 @@
-// The levels that a format's codes stand for. A grid gives the level nearest to t and its code, its
-// lowest and highest levels, and roughly the gap between the levels around t.
+// The levels that a format's codes stand for. A grid gives the level nearest to t, and its code.
 #pragma once
 
 #include "kernels/quantize/tile.h"
@@ -18,7 +17,6 @@ struct Integers {
     float lowest;
     float highest;
 
-    static F32 gap(F32 /*t*/) { return splat(1); }
     F32 clamped(F32 t) const { return clamp(t, splat(lowest), splat(highest)); }
     F32 level(F32 t) const { return nearest_integer(clamped(t)); }
     U32 code(F32 t) const {
@@ -29,6 +27,12 @@ struct Integers {
 // -127 to 127, for a search whose starts all leave the values inside.
 struct UnclippedBytes {
     static F32 level(F32 t) { return nearest_integer(t); }
+};
+
+// -1 and 1.
+struct Signs {
+    static F32 level(F32 t) { return select(less(t, zero()), splat(-1), splat(1)); }
+    static U32 code(F32 t) { return select(less(t, zero()), splat_bits(0), splat_bits(1)); }
 };
 
 // IQ4's levels. Cut the line at the multiples of 14, and piece i holds midpoint i alone, so one
@@ -47,7 +51,6 @@ struct UnevenLevels {
 
     static constexpr float lowest = kTables.levels[0], highest = kTables.levels[15];
 
-    static F32 gap(F32 t) { return fma(magnitude(t), splat(0.125F), splat(10.5F)); }
     static U32 code(F32 t) {
         const U32 piece = Integers{0, 14}.code(add(mul(t, splat(1 / 14.0F)), splat(7.5F)));
         return add(piece, where(less(one_of_16(kTables.midpoints, piece), t), splat_bits(1)));
@@ -55,11 +58,8 @@ struct UnevenLevels {
     static F32 level(F32 t) { return one_of_16(kTables.levels, code(t)); }
 };
 
-// MXFP4's levels: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, of either sign.
+// MXFP4's and NVFP4's levels: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, of either sign.
 struct FourBitFloats {
-    static constexpr float lowest = -6, highest = 6;
-
-    static F32 gap(F32 t) { return mul(rounder(size(t)), splat(0x1p-23F)); }
     static F32 size(F32 t) { return at_most(splat(6), magnitude(t)); }
     // The power of two whose last place is the distance between the levels around `size`.
     static F32 rounder(F32 size) {

@@ -1,6 +1,7 @@
 // Puts the fields of a tile into its blocks.
 #pragma once
 
+#include "kernels/quantize/grids.h"
 #include "math/formats.h"
 
 namespace gg {
@@ -79,6 +80,27 @@ struct Blocks {
             word = bit_or(word, shl(v, 4 * kWidth * quad));
         }
         put<kCount * kWidth / 8>(offset, word);
+    }
+
+    // Codes from 0 to 2, as a TritField of `words` words.
+    void put_trits(int offset, int words, int digits, const U32* codes) const {
+        for (int w = 0; w < words; w++) {
+            U32 numbers = splat_bits(0);
+            for (int digit = 0; digit < 5; digit++) {
+                numbers = add(shl(numbers, 1), numbers);
+                if (digit < digits) numbers = add(numbers, codes[digit * words + w]);
+            }
+            // Each 243rd becomes the 256th at or above it.
+            U32 word = splat_bits(0);
+#pragma GCC unroll 4
+            for (int shift = 0; shift < 32; shift += 8) {
+                const F32 number = to_float(keep_bits(shr(numbers, shift), 0xFF));
+                const F32 raised = add(mul(number, splat(256 / 243.0F)), splat(0.498F));
+                word =
+                    bit_or(word, shl(keep_bits(bits(add(raised, splat(kRounder))), 0xFF), shift));
+            }
+            put(offset + 4 * w, word);
+        }
     }
 };
 

@@ -10,13 +10,10 @@
 
 namespace gg {
 
-constexpr int kSide = 32;  // rows that are rounded together, and places in a square of C
-
-// Of each 16 columns, the 8 of most importance lead: they lie side by side in the upper half of the
-// places, and their group's scale is chosen as they are rounded. The other 8 follow, in the lower
-// half, in the order of their own importance.
+// Rows that are rounded together, and places in a square of C. A square's columns are a run of
+// neighbours, in which each 16 stay together, so a group's scale is chosen just as it is rounded.
+constexpr int kSide = 32;
 constexpr int kLeastGroup = 16;
-constexpr int kLeads = kLeastGroup / 2;
 
 // A number for each of kSide rows.
 struct Strip {
@@ -25,13 +22,6 @@ struct Strip {
 
 struct Square {
     Strip column[kSide];
-};
-
-// What is known of a column of H.
-struct Column {
-    float damping;    // what was added to its diagonal
-    float stiffness;  // the square of C's diagonal
-    float sureness;   // from 0 to 1: how well its own value foretells its error
 };
 
 // One way to round the rows.
@@ -44,12 +34,10 @@ struct Attempt {
 // kSide rows, each in a lane.
 struct Panel {
     int64_t width;
-    const float* diagonal;     // by column
-    const Column* columns;     // by column
-    const int32_t* order;      // the column at each place
-    const int32_t* followers;  // the columns that follow the leads from place width / 2 on
-    Strip* units;              // of each block, as an attempt has them for its groups
-    Attempt plain;             // under the diagonal alone, so its targets are the values
+    const float* diagonal;  // by column
+    const int32_t* order;   // the column at each place
+    Strip* units;           // of each block, as an attempt has them for its groups
+    Attempt plain;          // under the diagonal alone, so its targets are the values
     Attempt swept;
     char* scratch;  // kQuantizeScratchBytes
 };

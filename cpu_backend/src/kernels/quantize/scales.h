@@ -9,10 +9,11 @@ namespace {
 constexpr float kLeastNormalHalf = 0x1p-14F;
 
 // The nearest finite fp16. Subnormals are too far apart for that: they round away from zero, since
-// a scale that is too small clips.
+// a scale that is too small clips, unless rounding alone has put them past one.
 inline F32 as_half(F32 x) {
     F32 size = at_most(splat(kLargestHalf), magnitude(x));
-    size = select(less(size, splat(kLeastNormalHalf)), add(size, splat(0x1.ff8p-26F)), size);
+    size = select(less(size, splat(kLeastNormalHalf)),
+                  add(mul(size, splat(1 - 0x1p-14F)), splat(0x1.ff8p-26F)), size);
     const U32 power = keep_bits(bits(at_least(splat(kLeastNormalHalf), size)), kInfinityBits);
     const F32 rounder = mul(as_float(power), splat(0x1p13F));
     return add(with_sign_of(x, sub(add(size, rounder), rounder)), zero());
@@ -21,8 +22,66 @@ inline F32 as_half(F32 x) {
 // Blocks with one scale.
 template <class Grid>
 void scale_block(Tile& tile, int count, Grid grid, F32 peak, const Effort<float>& effort) {
-    tile.scales[0] =
-        as_half(fit_scale(tile.group(0, count), grid, peak, effort.starts(tile)).scale);
+    const Group group = tile.group(0, count);
+    F32 scale = fit_scale(group, grid, peak, effort.starts(tile)).scale;
+    // With so few levels for so many values, a fit changes enough codes to be worth another.
+    static constexpr float kAgain[] = {1};
+    if (count > 32) scale = fit_scale(group, grid, scale, {kAgain, 1}).scale;
+    tile.scales[0] = as_half(scale);
+}
+
+// Blocks of signs, whose best scale is the mean magnitude. Measured from the peak, it is exact
+// where all are alike.
+GG_KERNEL inline void sign_block(Tile& tile, int count) {
+    const F32 peak = magnitude(Extremes(tile.values, count).peak());
+    F32 weight = zero();
+    F32 shortfall = zero();
+    each_value(tile.group(0, count), [&](F32 x, auto weigh) {
+        weight = add(weight, weigh(splat(1)));
+        shortfall = add(shortfall, weigh(sub(peak, magnitude(x))));
+    });
+    tile.scales[0] = as_half(at_least(zero(), sub(peak, div(shortfall, weight))));
+}
+
+// The positive numbers of e4m3.
+struct Fp8Scales {
+    static constexpr float kLeast = 0x1p-9F, kLeastNormal = 0x1p-6F, kLargest = 448;
+
+    static F32 gap(F32 x) {
+        return mul(as_float(keep_bits(bits(at_least(splat(kLeastNormal), x)), kInfinityBits)),
+                   splat(0.125F));
+    }
+    static F32 nearest(F32 x) {
+        x = clamp(x, splat(kLeast), splat(kLargest));
+        const F32 rounder = mul(gap(x), splat(0x1p23F));
+        return sub(add(x, rounder), rounder);
+    }
+    static F32 next(F32 scale) { return at_most(splat(kLargest), add(scale, gap(scale))); }
+    static U32 code(F32 scale) {
+        return select(less(scale, splat(kLeastNormal)),
+                      Integers{0, 8}.code(mul(scale, splat(1 / kLeast))),
+                      sub(shr(bits(scale), 20), splat_bits(120 << 3)));
+    }
+};
+
+// Groups of four-bit floats with a scale each. It tries scales in a row, from one that clips the
+// peak. Nine span an octave, and fifteen reach all those that can't be halved, so a group that has
+// been decoded is found again.
+GG_KERNEL inline void fp8_groups(Tile& tile, int groups, int count) {
+    constexpr int kTries = 15;
+    for (int g = 0; g < groups; g++) {
+        const Group group = tile.group(g, count);
+        const F32 peak = magnitude(Extremes(group.values, count).peak());
+        const F32 wanted = mul(peak, splat(1 / 7.0F));
+        F32 scale = Fp8Scales::nearest(sub(wanted, mul(Fp8Scales::gap(wanted), splat(0.5F))));
+        Least least;
+        F32 best = scale;
+        for (int i = 0; i < kTries; i++, scale = Fp8Scales::next(scale)) {
+            const F32 error = Residuals(group, FourBitFloats{}, Scaling{reciprocal(scale)}).rr;
+            best = select(least.improved_by(mul(error, square(scale))), scale, best);
+        }
+        tile.scales[g] = best;
+    }
 }
 
 // 2^(exponent - 127), which for an exponent of zero is subnormal.

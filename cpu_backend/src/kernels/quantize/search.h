@@ -104,7 +104,9 @@ GG_KERNEL Slope fit_scale(const Group& group, Grid grid, F32 peak, Starts<float>
         const F32 qq =
             at_least(mul(tt, splat(kDamping)), sub(sub(tt, sums.rr), add(sums.rq, sums.rq)));
         const F32 stretch = div(sums.rq, qq);
-        const F32 error = mul(sub(sums.rr, mul(stretch, sums.rq)), square(step));
+        // A fit that is exact but for rounding must not displace a start that is exact.
+        const F32 error =
+            mul(sub(mul(sums.rr, splat(1 + 0x1p-8F)), mul(stretch, sums.rq)), square(step));
         const Mask better = least.improved_by(error);
         best.scale = select(better, add(step, mul(step, stretch)), best.scale);
         best.stiffness = select(better, qq, best.stiffness);

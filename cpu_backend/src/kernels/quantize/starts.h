@@ -21,6 +21,8 @@ struct Effort {
 // Each list begins with the start that just fits the values, which finds again a block that has
 // been decoded. The others were picked one by one, each for the most error saved on bell-shaped
 // values, so any number of them is a good set.
+constexpr float kTernaryStarts[] = {1, 2.4, 3.4, 1.8, 5, 8};
+constexpr float k2BitStarts[] = {1, 2.3, 2.9, -2.2, 1.8, -2.9, 3.8, -1.7, 2, -3.8, 5.5};
 constexpr float k3BitStarts[] = {-4, -4.4, -3.1, -3.7, -4.8, -5.8, 4.4, -5.2, 3.6, -2.5, -4.2, 3};
 constexpr float k4BitStarts[] = {-8,  -8.4, -7.1, -8.8,  -7.7, -9.7, -10.9, -6.1,
                                  8.7, -9.2, -6.8, -10.2, 8.2,  -8.2, -7.3,  -8.6};
@@ -48,10 +50,17 @@ constexpr Overhang k5BitOverhangs[] = {
     {0.6, 0.6},   {1, 0},       {0.2, 0},    {-0.8, 0.2},  {-0.2, 1},    {0.4, 0.8},
     {-0.4, -0.2}, {-0.6, -1.2}, {0.4, -0.4}, {0.8, 0.4},   {-1.2, -0.4}, {-0.8, -0.8}};
 
+// TQ2_0 has a fourth code, which is never written. Q2_0 differs in having a use for it.
+constexpr bool is_ternary(const BlockFormat& format) {
+    return format.codes.zero == 1 && format.values == 256;
+}
+
 constexpr const float* scale_starts(const BlockFormat& format) {
-    const float* const by_bits[] = {k3BitStarts, k4BitStarts, k5BitStarts, k6BitStarts};
+    const float* const by_bits[] = {k2BitStarts, k3BitStarts, k4BitStarts, k5BitStarts,
+                                    k6BitStarts};
     if (format.has_table) return kUnevenStarts;
-    return format.codes.is_signed() ? k8BitStarts : by_bits[format.codes.bits() - 3];
+    if (is_ternary(format)) return kTernaryStarts;
+    return format.codes.is_signed() ? k8BitStarts : by_bits[format.codes.bits() - 2];
 }
 
 constexpr const Overhang* overhangs(const BlockFormat& format) {

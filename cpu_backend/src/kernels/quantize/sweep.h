@@ -18,7 +18,7 @@ inline void store_pair(Strip* pairs, int64_t index, int64_t row, const Pair& pai
     store_rows(pairs[2 * index + 1], row, pair.offset);
 }
 
-// Gathers the group whose `count` leads end at place `first + last`.
+// Gathers the group of `count` values that ends at place `first + last`.
 GG_KERNEL inline void meet(const Panel& panel, int64_t first, int last, int count,
                            const Square& diagonal, const Square& terms, int64_t row,
                            Meeting& group) {
@@ -31,11 +31,7 @@ GG_KERNEL inline void meet(const Panel& panel, int64_t first, int last, int coun
         group.targets[j] =
             fma(load_rows(terms.column[last - j], row), splat(per_pivot), group.values[j]);
         for (int i = 0; i < j; i++) group.carries[j][i] = carries.row[last - i] * per_pivot;
-        group.stiffnesses[j] = panel.columns[panel.order[place]].stiffness;
-
-        const int32_t follower = panel.followers[place - panel.width / 2];
-        group.followers[j] = load_rows(panel.plain.targets[follower], row);
-        group.follower_columns[j] = panel.columns[follower];
+        group.stiffnesses[j] = carries.row[last - j] * carries.row[last - j];
     }
 }
 
@@ -103,7 +99,7 @@ class Sweep {
         Trials& trials = *reinterpret_cast<Trials*>(panel.scratch);
         const int64_t column = panel.order[first + last];
         for (int64_t row = 0; row < kSide; row += lanes()) {
-            meet(panel, first, last, kGroup / 2, diagonal, terms, row, trials.group);
+            meet(panel, first, last, kGroup, diagonal, terms, row, trials.group);
             ScaleSearch<Named> search(trials, load_pair(panel.units, column / kValues, row),
                                       load_pair(panel.swept.groups, column / kGroup, row));
             store_pair(panel.swept.groups, column / kGroup, row, search.run());
@@ -113,9 +109,9 @@ class Sweep {
     static void round(const Panel& panel, int64_t first, const Square& diagonal, Square& terms) {
         for (int j = kSide - 1; j >= 0; j--) {
             const int64_t place = first + j, column = panel.order[place];
-            // A larger group's leads don't lie together, so it keeps the plain attempt's scale.
-            if constexpr (kGroup <= 2 * kMostLeads) {
-                if (place >= panel.width / 2 && (j + 1) % (kGroup / 2) == 0) {
+            // A larger group's columns don't lie together, so it keeps the plain attempt's scale.
+            if constexpr (kGroup <= kSide) {
+                if ((j + 1) % kGroup == 0) {
                     choose_scale(panel, first, j, diagonal, terms);
                 }
             }

@@ -1,5 +1,5 @@
 // The search for a group's scale in the middle of a sweep. Each candidate is judged by rounding the
-// group's leads under it, with their errors carried from one to the next.
+// group under it, with each error carried to the values after it.
 #pragma once
 
 #include "kernels/quantize/formats.h"
@@ -7,30 +7,26 @@
 namespace gg {
 namespace {
 
-constexpr int kMostLeads = 2 * kLeads;
 constexpr int kBatch = 8;  // candidates whose chains of roundings overlap
 
-// A group as the sweep finds it, with its leads in the order of their rounding.
+// A group as the sweep finds it, in the order of its rounding.
 struct Meeting {
-    int count;  // of leads, and of followers
-    F32 values[kMostLeads];
-    F32 targets[kMostLeads];                // with what other groups have carried to them
-    float carries[kMostLeads][kMostLeads];  // [j][i]: how far the error of lead i moves target j
-    float stiffnesses[kMostLeads];
-    F32 followers[kMostLeads];
-    Column follower_columns[kMostLeads];
+    int count;
+    F32 values[kSide];
+    F32 targets[kSide];           // with what other groups have carried to them
+    float carries[kSide][kSide];  // [j][i]: how far the error of value i moves target j
+    float stiffnesses[kSide];
 
-    // Of the values that would have no error, were the leads not rounded.
+    // Of the values that would cancel all that has been carried.
     Extremes extremes() const {
-        F32 ideal[2 * kMostLeads];
-        for (int j = 0; j < count; j++) {
-            ideal[j] = targets[j];
-            for (int i = 0; i < j; i++) {
-                ideal[j] = fma(sub(values[i], ideal[i]), splat(carries[j][i]), ideal[j]);
-            }
-            ideal[count + j] = followers[j];
+        F32 ideal[kSide];
+        for (int j = 0; j < count; j++) ideal[j] = targets[j];
+        for (int i = 0; i < count; i++) {
+            const F32 error = sub(values[i], ideal[i]);
+            for (int j = i + 1; j < count; j++)
+                ideal[j] = fma(error, splat(carries[j][i]), ideal[j]);
         }
-        return {ideal, 2 * count};
+        return {ideal, count};
     }
 };
 
@@ -41,9 +37,9 @@ struct Batch {
     F32 costs[kBatch];
 };
 
-// Sets each cost to the error of the leads. `errors` has room for kBatch of each.
+// Fills the costs. `errors` has room for kBatch of each value.
 template <class Grid>
-GG_KERNEL void try_leads(const Meeting& group, Grid grid, Batch& batch, F32* errors) {
+GG_KERNEL void try_rounding(const Meeting& group, Grid grid, Batch& batch, F32* errors) {
     for (F32& cost : batch.costs) cost = zero();
     for (int64_t j = 0; j < group.count; j++) {
         F32 targets[kBatch];
@@ -66,41 +62,12 @@ GG_KERNEL void try_leads(const Meeting& group, Grid grid, Batch& batch, F32* err
     }
 }
 
-// Adds the error to be expected of the followers. One that will drift far before it is rounded may
-// land anywhere between two levels.
-template <class Grid>
-GG_KERNEL void try_followers(const Meeting& group, Grid grid, Batch& batch) {
-    const F32 middle = splat((grid.lowest + grid.highest) / 2);
-    const F32 reach = splat((grid.highest - grid.lowest) / 2);
-    F32 sums[kBatch];
-#pragma GCC unroll 8
-    for (F32& sum : sums) sum = zero();
-    for (int j = 0; j < group.count; j++) {
-        const Column& column = group.follower_columns[j];
-        const F32 sure = splat(column.stiffness * column.sureness);
-        const F32 unsure = splat(column.stiffness * (1 - column.sureness));
-
-#pragma GCC unroll 8
-        for (int c = 0; c < kBatch; c++) {
-            const F32 t = mul(sub(group.followers[j], batch.offsets[c]), batch.inverses[c]);
-            const F32 miss = sub(t, grid.level(t));
-            const F32 clipped = at_least(zero(), sub(magnitude(sub(t, middle)), reach));
-            const F32 expected = fma(clipped, clipped, mul(square(grid.gap(t)), splat(1 / 12.0F)));
-            sums[c] = fma(square(miss), sure, fma(expected, unsure, sums[c]));
-        }
-    }
-#pragma GCC unroll 8
-    for (int c = 0; c < kBatch; c++) {
-        batch.costs[c] = fma(sums[c], square(batch.scales[c]), batch.costs[c]);
-    }
-}
-
 // A meeting, and the memory for its trials.
 struct Trials {
     Meeting group;
     Batch batch;
     Pair stored[kBatch];
-    F32 errors[kMostLeads * kBatch];
+    F32 errors[kSide * kBatch];
 };
 
 // Tries a lattice of candidates, and then the neighbours of the best.
@@ -117,6 +84,8 @@ public:
         const Extremes range = trials_.group.extremes();
         if constexpr (Round::kHasOffsets) {
             search_lines(range);
+        } else if constexpr (kFormat.has_exponent() || kFormat.has_fp8_scales()) {
+            search_coarse_scales(range.peak());
         } else {
             search_scales(range.peak());
         }
@@ -133,6 +102,8 @@ private:
         if constexpr (kFormat.has_exponent()) {
             const U32 exponent = shr(magnitude_bits(mul(wanted, splat(1.414F))), 23);
             return power_of_two(min_int(exponent, splat_bits(252)));
+        } else if constexpr (kFormat.has_fp8_scales()) {
+            return Fp8Scales::nearest(magnitude(wanted));
         } else if constexpr (kFormat.has_factors()) {
             return range_of(kFormat.factors).level(mul(wanted, per_unit));
         } else {
@@ -161,8 +132,8 @@ private:
             batch.inverses[c] = Round::inverse(line.scale);
             batch.offsets[c] = line.offset;
         }
-        try_leads(trials_.group, kGrid, batch, trials_.errors);
-        try_followers(trials_.group, kGrid, batch);
+        try_rounding(trials_.group, kGrid, batch, trials_.errors);
+
         for (int c = 0; c < kBatch; c++) {
             const Mask better = least_.improved_by(batch.costs[c]);
             best_.scale = select(better, trials_.stored[c].scale, best_.scale);
@@ -175,23 +146,32 @@ private:
         return kFormat.has_factors() ? at_least(magnitude(unit), magnitude(wanted)) : wanted;
     }
 
-    void search_scales(F32 peak) {
-        const auto of_scale = [&](F32 scale) {
-            return Pair{storable(scale, per_unit_.scale), zero()};
-        };
+    Pair of_scale(F32 scale) const { return {storable(scale, per_unit_.scale), zero()}; }
+
+    // Scales of so few bits are all tried, that put the peak from kNearest to about 8.
+    void search_coarse_scales(F32 peak) {
+        constexpr int kCount = kFormat.has_exponent() ? kBatch : 2 * kBatch;
+        constexpr float kNearest = kFormat.has_exponent() ? 1 : 3.3F,
+                        kSpacing = (9 - kNearest) / kCount;
         const Pair first = best_;
-        if constexpr (kFormat.has_exponent()) {
-            return try_batch([&](int c) {
-                return c == 0 ? first : of_scale(mul(peak, splat(1 / static_cast<float>(c + 1))));
+        for (int done = 0; done < kCount; done += kBatch) {
+            try_batch([&](int c) {
+                const float place = kNearest + kSpacing * static_cast<float>(done + c);
+                return done + c == 0 ? first : of_scale(mul(peak, splat(1 / place)));
             });
         }
+    }
+
+    void search_scales(F32 peak) {
+        const Pair first = best_;
         // The peak goes to either end of the grid, from well inside it to almost two gaps beyond.
-        constexpr int kCount = 2 * kBatch;
+        constexpr int kEndCount = kGrid.highest == -kGrid.lowest ? 1 : 2;
+        constexpr int kCount = 4 * kBatch / kEndCount;
         constexpr float kEnds[] = {kGrid.highest, kGrid.lowest};
-        constexpr float kNearest = kFormat.codes.is_signed() ? 0.85F : 0.75F;
+        constexpr float kNearest = kFormat.codes.bits() > 5 ? 0.85F : 0.75F;
         constexpr float kFarthest = 1 + 3.6F / (1 << kFormat.codes.bits());
         constexpr float kSpacing = (kFarthest - kNearest) / kCount;
-        for (int done = 0; done < 2 * kCount; done += kBatch) {
+        for (int done = 0; done < kEndCount * kCount; done += kBatch) {
             try_batch([&](int c) {
                 if (done + c == 0) return first;
                 const float share = kNearest + kSpacing * static_cast<float>((done + c) % kCount);

@@ -21,12 +21,12 @@ constexpr double kNanosecondsPerProduct = 800;  // of two squares
 // keeps errors out of directions that H only happens to lack. The second makes up for rounding, and
 // rises until H can be factored.
 constexpr double kLeastDamping = 0.02;
-constexpr double kOwnDampings[] = {0x1p-12, 0x1p-8, 0x1p-4};
+constexpr double kOwnDampings[] = {0x1p-12, 0x1p-8, 0x1p-5, 0x1p-2};
 
-// The share of the median that did best on unseen text, for GPT-2's layers. Where the correlations
-// are no more than so few tokens would give by chance, it rises to drown them.
+// The share of the median that did best on unseen text, in GPT-2 and SmolLM2. Where the
+// correlations are no more than so few tokens would give by chance, it rises to drown them.
 double damping_for(double tokens, int64_t width, double mean_square_correlation) {
-    const double usual = 0.5 * std::pow(static_cast<double>(width) / tokens, 0.75);
+    const double usual = 0.7 * std::pow(static_cast<double>(width) / tokens, 0.75);
     const double chance = 1 / std::max(1.01, tokens * mean_square_correlation);
     return std::max({kLeastDamping, usual, chance / (1 - chance)});
 }
@@ -44,6 +44,32 @@ void subtract(Square& from, const Square& other) {
 
 void divide_strip(Strip& strip, float divisor) {
     for (float& x : strip.row) x = flushed(x / divisor);
+}
+
+float trace(const Square& square, int first, int count) {
+    float sum = 0;
+    for (int j = first; j < first + count; j++) sum += square.column[j].row[j];
+    return sum;
+}
+
+void exchange(Square& a, Square& b) { std::swap_ranges(a.column, a.column + kSide, b.column); }
+
+// Among the columns that aren't zero, from a sample of the rows.
+double mean_square_correlation(const RowArray& moments, const float* diagonal) {
+    const int64_t width = moments.width();
+    std::vector<float> row(width);
+    double sum = 0, count = 0;
+    for (int64_t i = 0; i < width; i += 1 + width / 512) {
+        read_as_float32(moments, {i, 1}, {0, width}, reinterpret_cast<char*>(row.data()),
+                        4 * width);
+        for (int64_t j = 0; j < width; j++) {
+            const double product = double{diagonal[i]} * diagonal[j];
+            if (i == j || product == 0) continue;
+            sum += double{row[j]} * row[j] / product;
+            count++;
+        }
+    }
+    return count > 0 ? sum / count : 0;
 }
 
 // Cholesky's factor of a square's lower triangle, in place. It fails at a pivot under its `least`.
@@ -69,40 +95,26 @@ bool decompose_square(Square& square, const float* least) {
 
 }  // namespace
 
-void read_strips(const RowArray& array, Range rows, Strip* strips, Strip* buffer) {
-    const int64_t width = array.width();
-    auto* const values = reinterpret_cast<float*>(buffer);
-    read_as_float32(array, rows, {0, width}, reinterpret_cast<char*>(values), 4 * width);
-    std::fill(values + rows.count * width, values + kSide * width, 0.0F);
-    for (int64_t first = 0; first < width; first += kSide) {
-        active_kernels().quantize.squares.transpose(values + first, width, strips[first].row,
-                                                    kSide);
-    }
-}
-
-int64_t Factor::floats_for(int64_t width) {
-    return width * (width + kSide) / 2 + width * int64_t{sizeof(Column) / 4 + 2} + width / 2 + 1;
-}
+int64_t Factor::floats_for(int64_t width) { return width * (width + kSide) / 2 + 3 * width + 1; }
 
 Factor::Factor(char* memory, int64_t of_width)
     : width(of_width),
       kernels_(active_kernels().quantize.squares),
       squares_(reinterpret_cast<Square*>(memory)) {
-    columns = reinterpret_cast<Column*>(&square(side(), 0));
-    diagonal = reinterpret_cast<float*>(columns + width);
+    damping = reinterpret_cast<float*>(&square(side(), 0));
+    diagonal = damping + width;
     scale_ = diagonal + width;
     order = reinterpret_cast<int32_t*>(scale_ + 1);
-    followers = order + width;
 }
 
 bool Factor::is_sound() const {
-    return std::all_of(order, followers + width / 2,
+    return std::all_of(order, order + width,
                        [&](int32_t column) { return column >= 0 && column < width; });
 }
 
 // Checks all of H on the way.
-void Factor::read_diagonal(Caller& caller, const View& moments) {
-    const RowArray rows(moments, 1);
+void Factor::read_diagonal(Caller& caller, const RowArray& rows) {
+    const View& moments = rows.view();
     std::atomic<int64_t> first_fault{moments.count};
     const Schedule plan(caller, static_cast<double>(moments.count) / 2);
     plan.run(width, 4 * width, [&](int64_t begin, int64_t end, char* scratch) {
@@ -125,86 +137,67 @@ void Factor::read_diagonal(Caller& caller, const View& moments) {
     refuse_entry(moments, first_fault, value);
 }
 
-// Important columns come last, so they are rounded first, while many others can make up for them.
-void Factor::choose_order() {
-    const auto sort_by = [](auto* first, int64_t count, auto key) {
-        std::stable_sort(first, first + count, [&](auto a, auto b) { return key(a) < key(b); });
-    };
-    const auto importance = [&](int32_t column) { return diagonal[column]; };
-    std::vector<int32_t> sorted(width), runs(side());
-    std::vector<double> of_leads(width / kLeastGroup);
-    std::iota(sorted.begin(), sorted.end(), 0);
-    std::iota(runs.begin(), runs.end(), 0);
-    for (int64_t first = 0; first < width; first += kLeastGroup) {
-        sort_by(&sorted[first], kLeastGroup, importance);
-        for (int i = kLeads; i < kLeastGroup; i++)
-            of_leads[first / kLeastGroup] += importance(sorted[first + i]);
+// Sets a square to the mean of H and its transpose there, which is all that e H e' depends on.
+void Factor::read_square(const RowArray& moments, int64_t row, int64_t column,
+                         Square* buffers) const {
+    const int32_t* const rows = order + row * kSide;
+    const int32_t* const columns = order + column * kSide;
+    const Range runs[] = {{rows[0] - rows[0] % kSide, kSide},
+                          {columns[0] - columns[0] % kSide, kSide}};
+    for (int side = 0; side < 2; side++) {
+        read_as_float32(moments, runs[side], runs[1 - side],
+                        reinterpret_cast<char*>(buffers + side), sizeof(Strip));
     }
-    // The two groups of a run of 32 stay together, for the formats in which they are one.
-    sort_by(runs.data(), side(),
-            [&](int64_t run) { return of_leads[2 * run] + of_leads[2 * run + 1]; });
-    int64_t done = 0;
-    for (const int64_t run : runs) {
-        const int64_t lesser = of_leads[2 * run + 1] < of_leads[2 * run] ? 1 : 0;
-        for (const int64_t group : {2 * run + lesser, 2 * run + 1 - lesser}) {
-            std::copy_n(&sorted[group * kLeastGroup], kLeads, followers + done);
-            std::copy_n(&sorted[group * kLeastGroup + kLeads], kLeads, order + width / 2 + done);
-            done += kLeads;
+    const double half = 0.5 / scale();
+    for (int j = 0; j < kSide; j++) {
+        Strip& strip = square(row, column).column[j];
+        const int64_t across = columns[j] - runs[1].first;
+        for (int i = 0; i < kSide; i++) {
+            const int64_t down = rows[i] - runs[0].first;
+            const double sum =
+                double{buffers[0].column[down].row[across]} + buffers[1].column[across].row[down];
+            strip.row[i] = flushed(static_cast<float>(sum * half));
         }
     }
-    std::copy_n(followers, width / 2, order);
-    sort_by(order, width / 2, importance);
 }
 
-// The mean of H and its transpose, which is all that e H e' depends on.
-void Factor::load(Caller& caller, const View& moments) {
-    const RowArray rows(moments, 1);
-    const double half = 0.5 / scale();
-    const Schedule plan(caller, static_cast<double>(moments.count));
-    for (const bool lower : {true, false}) {
-        plan.run(side(), 4 * width * (kSide + 1), [&](int64_t begin, int64_t end, char* scratch) {
-            auto* const row = reinterpret_cast<float*>(scratch);
-            for (int64_t index = begin; index < end; index++) {
-                float* const ordered = row + width;
-                const int64_t first = lower ? 0 : index, last = lower ? index : side() - 1;
-                for (int64_t i = 0; i < kSide; i++) {
-                    read_as_float32(rows, {order[index * kSide + i], 1}, {0, width}, scratch,
-                                    4 * width);
-                    for (int64_t j = first * kSide; j < (last + 1) * kSide; j++) {
-                        ordered[i * width + j] = flushed(static_cast<float>(row[order[j]] * half));
-                    }
-                }
-                for (int64_t other = first; other <= last; other++) {
-                    const float* const part = ordered + other * kSide;
-                    if (lower) {
-                        kernels_.transpose(part, width, square(index, other).column[0].row, kSide);
-                        continue;
-                    }
-                    for (int64_t i = 0; i < kSide; i++) {
-                        Strip& strip = square(other, index).column[i];
-                        for (int j = 0; j < kSide; j++) strip.row[j] += part[i * width + j];
-                    }
-                }
-            }
+// A rounding error costs its column's pivot, which is what the earlier places leave unexplained of
+// it. So the run with the least left comes next, and important ones wait until much is explained.
+void Factor::bring_forward(int64_t index) {
+    int64_t best = index;
+    for (int64_t row = index + 1; row < side(); row++) {
+        if (trace(square(row, row), 0, kSide) < trace(square(best, best), 0, kSide)) best = row;
+    }
+    if (best == index) return;
+    std::swap_ranges(order + index * kSide, order + (index + 1) * kSide, order + best * kSide);
+    for (int64_t column = 0; column < index; column++)
+        exchange(square(index, column), square(best, column));
+    exchange(square(index, index), square(best, best));
+}
+
+// Likewise for a run's two groups, and for the columns of each.
+void Factor::sort_run(int64_t index, Square& buffer) {
+    Square& corner = square(index, index);
+    int from[kSide];
+    std::iota(from, from + kSide, 0);
+    if (trace(corner, kLeastGroup, kLeastGroup) < trace(corner, 0, kLeastGroup)) {
+        std::rotate(from, from + kLeastGroup, from + kSide);
+    }
+    for (int* group = from; group < from + kSide; group += kLeastGroup) {
+        std::sort(group, group + kLeastGroup, [&](int a, int b) {
+            return std::pair(corner.column[a].row[a], a) < std::pair(corner.column[b].row[b], b);
         });
     }
-}
-
-// Of the loaded H, among the columns that aren't zero. A few in each square are sample enough.
-double Factor::mean_square_correlation() const {
-    double sum = 0, count = 0;
-    for (int64_t j = 0; j < width; j++) {
-        const int64_t step = 1 + (width - j) / 256;
-        for (int64_t i = j + step; i < width; i += step) {
-            const double product = double{diagonal[order[i]]} * diagonal[order[j]];
-            if (product == 0) continue;
-            const double entry =
-                double{square(i / kSide, j / kSide).column[j % kSide].row[i % kSide]} * scale();
-            sum += entry * entry / product * static_cast<double>(step);
-            count += static_cast<double>(step);
+    const int32_t first = order[index * kSide];
+    for (int i = 0; i < kSide; i++) order[index * kSide + i] = first + from[i];
+    for (int64_t column = 0; column <= index; column++) {
+        buffer = square(index, column);
+        for (int j = 0; j < kSide; j++) {
+            const Strip& source = buffer.column[column == index ? from[j] : j];
+            for (int i = 0; i < kSide; i++)
+                square(index, column).column[j].row[i] = source.row[from[i]];
         }
     }
-    return count > 0 ? sum / count : 0;
 }
 
 // Square `index` of b / C', from those before it.
@@ -223,22 +216,29 @@ void Factor::substitute(Square* b, int64_t index, Square& sums) const {
     }
 }
 
-// A column of squares at a time. Each of its rows is a substitution of its own.
-bool Factor::decompose(Caller& caller) {
+// A column of squares at a time. The squares on the diagonal always hold what is left to explain.
+bool Factor::decompose(Caller& caller, const RowArray& moments) {
+    std::vector<Square> buffers(2);
+    std::iota(order, order + width, 0);
     for (int64_t index = 0; index < side(); index++) {
+        read_square(moments, index, index, buffers.data());
+        for (int j = 0; j < kSide; j++)
+            square(index, index).column[j].row[j] += damping[index * kSide + j];
+    }
+    for (int64_t index = 0; index < side(); index++) {
+        bring_forward(index);
+        if (!std::isfinite(trace(square(index, index), 0, kSide))) return false;
+        sort_run(index, buffers[0]);
         float least[kSide];
-        for (int j = 0; j < kSide; j++) {
-            const float damping = columns[order[index * kSide + j]].damping;
-            square(index, index).column[j].row[j] += damping;
-            least[j] = damping / 2;
-        }
+        for (int j = 0; j < kSide; j++) least[j] = damping[order[index * kSide + j]] / 2;
         if (!decompose_square(square(index, index), least)) return false;
         const int64_t below = side() - index - 1;
         const Schedule plan(caller,
-                            static_cast<double>(below * (index + 4)) * kNanosecondsPerProduct);
-        plan.run(below, sizeof(Square), [&](int64_t begin, int64_t end, char* scratch) {
+                            static_cast<double>(below * (index + 8)) * kNanosecondsPerProduct);
+        plan.run(below, 2 * sizeof(Square), [&](int64_t begin, int64_t end, char* scratch) {
             Square& sums = *reinterpret_cast<Square*>(scratch);
             for (int64_t row = index + 1 + begin; row < index + 1 + end; row++) {
+                read_square(moments, row, index, &sums);
                 substitute(&square(row, 0), index, sums);
                 const Square& made = square(row, index);
                 sums = {};
@@ -250,34 +250,10 @@ bool Factor::decompose(Caller& caller) {
     return true;
 }
 
-// How far the later places' errors move a value. They partly cancel, which on real layers leaves
-// about a fortieth of a step squared from each.
-void Factor::measure_drift(Caller& caller) {
-    const Schedule plan(caller, static_cast<double>(width * width) / 4);
-    plan.run(width, 0, [&](int64_t begin, int64_t end, char* /*scratch*/) {
-        for (int64_t place = begin; place < end; place++) {
-            const int64_t index = place / kSide, j = place % kSide;
-            Strip sums = {};
-            for (int64_t row = index; row < side(); row++) {
-                const Strip& strip = square(row, index).column[j];
-                for (int i = 0; i < kSide; i++) sums.row[i] += strip.row[i] * strip.row[i];
-            }
-            Column& column = columns[order[place]];
-            const float pivot = square(index, index).column[j].row[j];
-            column.stiffness = pivot * pivot;
-            const float carried =
-                std::accumulate(sums.row, sums.row + kSide, 0.0F) / column.stiffness - 1;
-            const float variance = std::clamp(carried / 40, 0.0F, 1.0F);
-            // What is left of the first harmonic of the squared error, after a normal drift.
-            column.sureness = std::exp(-2 * 3.1416F * 3.1416F * variance);
-        }
-    });
-}
-
 void Factor::compute(Caller& caller, const View& moments, double tokens) {
     const KernelScope scope;
-    read_diagonal(caller, moments);
-    choose_order();
+    const RowArray rows(moments, 1);
+    read_diagonal(caller, rows);
     std::vector<float> used;
     std::copy_if(diagonal, diagonal + width, std::back_inserter(used),
                  [](float x) { return x > 0; });
@@ -285,15 +261,14 @@ void Factor::compute(Caller& caller, const View& moments, double tokens) {
     std::sort(used.begin(), used.end());
     *scale_ = used.back();
     const double median = std::max(0x1p-34, double{used[(used.size() - 1) / 2]} / scale());
+    const double share = tokens > 0
+                             ? damping_for(tokens, width, mean_square_correlation(rows, diagonal))
+                             : kLeastDamping;
     for (const double own : kOwnDampings) {
-        load(caller, moments);
-        const double shared =
-            median *
-            (tokens > 0 ? damping_for(tokens, width, mean_square_correlation()) : kLeastDamping);
         for (int64_t j = 0; j < width; j++) {
-            columns[j].damping = static_cast<float>(shared + own * diagonal[j] / scale());
+            damping[j] = static_cast<float>(share * median + own * diagonal[j] / scale());
         }
-        if (decompose(caller)) return measure_drift(caller);
+        if (decompose(caller, rows)) return;
     }
     refuse(GG_ERROR_ARGUMENT,
            "importance is not positive semi-definite; expected the mean of the inputs' outer "

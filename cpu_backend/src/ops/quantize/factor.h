@@ -37,27 +37,21 @@ public:
     void solve(Caller& caller, Square* b, Square& sums) const;
 
     int64_t width;
-    float* diagonal;
-    Column* columns;
-    int32_t* order;
-    int32_t* followers;
+    float* diagonal;  // of H
+    float* damping;   // what was added to it, in the scale of C
+    int32_t* order;   // the column at each place
 
 private:
-    void read_diagonal(Caller& caller, const View& moments);
-    void choose_order();
-    void load(Caller& caller, const View& moments);
-    double mean_square_correlation() const;
+    void read_diagonal(Caller& caller, const RowArray& rows);
+    void read_square(const RowArray& moments, int64_t row, int64_t column, Square* buffers) const;
+    void bring_forward(int64_t index);
+    void sort_run(int64_t index, Square& buffer);
     void substitute(Square* b, int64_t index, Square& sums) const;
-    bool decompose(Caller& caller);
-    void measure_drift(Caller& caller);
+    bool decompose(Caller& caller, const RowArray& moments);
 
     const SquareKernels& kernels_;
     Square* squares_;
     float* scale_;
 };
-
-// Reads up to kSide rows into a strip for each column, through `buffer`, which is as large. Missing
-// rows are zero. It needs a KernelScope.
-void read_strips(const RowArray& array, Range rows, Strip* strips, Strip* buffer);
 
 }  // namespace gg

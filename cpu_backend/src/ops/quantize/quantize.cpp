@@ -85,7 +85,8 @@ Fault first_fault(Caller& caller, const View& view, const Find& find) {
 // The place of the first value that the format can't hold, or -1.
 int64_t find_unfit(const QuantizeKernels& kernels, gg_type format, const float* values,
                    int64_t count) {
-    if (kernels.all_within(values, count, kLargestHalf)) return -1;
+    const auto safe = static_cast<float>(std::min<double>(kLargestHalf, largest_value(format)));
+    if (kernels.all_within(values, count, safe)) return -1;
     const int64_t block = gg_type_block_values(format);
     for (int64_t first = 0; first < count; first += block) {
         for (int64_t i = first; i < first + block; i++) {
@@ -206,7 +207,9 @@ void require_quantizable(const View& x, gg_type format) {
         refuse(GG_ERROR_TYPE, "format is ", format, "; expected a block format");
     }
     if (kernels.quantize[format] == nullptr) {
-        refuse(GG_ERROR_TYPE, "format is ", format, ", which can be read but has no quantiser");
+        refuse(GG_ERROR_ARGUMENT, "format is ", format,
+               ", which gg reads but can't write. Make it with llama-quantize, or choose Q2_K or "
+               "Q3_K");
     }
     require_rows("x", x);
     require_whole_blocks(kernels, x.width(), format);

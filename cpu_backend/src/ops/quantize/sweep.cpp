@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "dispatch/dispatch.h"
+#include "ops/converter.h"
 #include "runtime/schedule.h"
 
 namespace gg {
@@ -14,31 +14,44 @@ constexpr double kProductsPerNanosecond = 40;
 // Float32 leaves e H e' uncertain by less than this share of what H's diagonal alone would give.
 constexpr double kDoubt = 0x1p-16;
 
-// Each row's e H e' in one attempt, in the factor's scale.
-struct Losses {
-    double total[kSide];
-    double doubt[kSide];
+// Each row's e H e' in one attempt, in the factor's scale. Once the damping is out, it is a lower
+// bound while terms are missing.
+class Losses {
+public:
+    void add(const Square& terms) {
+        for (const Strip& strip : terms.column) {
+            for (int i = 0; i < kSide; i++) total_[i] += double{strip.row[i]} * strip.row[i];
+        }
+    }
 
-    // Adds the places from `first`, and takes out what the damping put in.
-    void add(const Factor& factor, int64_t first, const Square& terms, const Strip* errors) {
-        for (int j = 0; j < kSide; j++) {
-            const int64_t column = factor.order[first + j];
-            const double damping = factor.columns[column].damping;
+    void take_out_damping(const Factor& factor, const Strip* errors) {
+        for (int64_t place = 0; place < factor.width; place++) {
+            const int64_t column = factor.order[place];
+            const double damping = factor.damping[column];
             const double weight =
                 kDoubt * (damping + double{factor.diagonal[column]} / factor.scale());
             for (int i = 0; i < kSide; i++) {
-                const double term = terms.column[j].row[i], error = errors[first + j].row[i];
-                total[i] += term * term - damping * (error * error);
-                doubt[i] += weight * (error * error);
+                const double error = errors[place].row[i];
+                total_[i] -= damping * (error * error);
+                doubt_[i] += weight * (error * error);
             }
         }
     }
+
+    double of(int64_t row) const { return std::max(0.0, total_[row]); }
+    bool exceeds(const Losses& other, int64_t row) const {
+        return total_[row] - doubt_[row] > other.total_[row] + other.doubt_[row];
+    }
+
+private:
+    double total_[kSide] = {};
+    double doubt_[kSide] = {};
 };
 
 // The start of a thread's scratch. The panel's strips follow.
 struct Workspace {
     alignas(kCacheLine) char kernel_scratch[kQuantizeScratchBytes];
-    Square plain_terms, swept_terms;
+    Square terms;
     Losses plain, swept;
 
     static int64_t bytes_for(int64_t width) {
@@ -51,29 +64,53 @@ struct Workspace {
         const auto take = [&](int64_t count) { return std::exchange(next, next + count); };
         const int64_t width = factor.width, pairs = 2 * width / kLeastGroup;
         const auto attempt = [&] { return Attempt{take(width), take(width), take(pairs)}; };
-        return {width,       factor.diagonal, factor.columns, factor.order,  factor.followers,
-                take(pairs), attempt(),       attempt(),      kernel_scratch};
+        return {width,     factor.diagonal, factor.order,  take(pairs),
+                attempt(), attempt(),       kernel_scratch};
     }
 };
 
 const Square* as_squares(const Strip* strips) { return reinterpret_cast<const Square*>(strips); }
 
-// Makes both attempts, and measures them. Returns false if it was interrupted.
-bool sweep_panel(Caller& caller, const SweepKernels& kernels, const Factor& factor,
+// Makes the swept attempt, and measures it. This and the next stop if the caller is interrupted.
+void sweep_panel(Caller& caller, const SweepKernels& kernels, const Factor& factor,
                  const Panel& panel, Workspace& work) {
-    kernels.start(panel);
-    work.plain = work.swept = {};
+    work.swept = {};
     for (int64_t index = factor.side() - 1; index >= 0; index--) {
-        if (caller.interrupted()) return false;
-        const int64_t first = index * kSide;
-        work.plain_terms = work.swept_terms = {};
-        factor.add_column(as_squares(panel.plain.errors), index, index, work.plain_terms);
-        factor.add_column(as_squares(panel.swept.errors), index + 1, index, work.swept_terms);
-        kernels.round(panel, first, factor.square(index, index), work.swept_terms);
-        work.plain.add(factor, first, work.plain_terms, panel.plain.errors);
-        work.swept.add(factor, first, work.swept_terms, panel.swept.errors);
+        if (caller.interrupted()) return;
+        work.terms = {};
+        factor.add_column(as_squares(panel.swept.errors), index + 1, index, work.terms);
+        kernels.round(panel, index * kSide, factor.square(index, index), work.terms);
+        work.swept.add(work.terms);
     }
-    return true;
+    work.swept.take_out_damping(factor, panel.swept.errors);
+}
+
+// Measures the plain attempt until each row has lost, which its first terms often settle.
+void measure_plain(Caller& caller, const Factor& factor, const Panel& panel, int64_t rows,
+                   Workspace& work) {
+    work.plain = {};
+    work.plain.take_out_damping(factor, panel.plain.errors);
+    int64_t lost = 0;
+    for (int64_t index = 0; index < factor.side() && lost < rows && !caller.interrupted();
+         index++) {
+        work.terms = {};
+        factor.add_column(as_squares(panel.plain.errors), index, index, work.terms);
+        work.plain.add(work.terms);
+        while (lost < rows && work.plain.exceeds(work.swept, lost)) lost++;
+    }
+}
+
+// Reads up to kSide rows into a strip for each column, through `buffer`, which is as large. Missing
+// rows are zero.
+void read_strips(const RowArray& array, Range rows, Strip* strips, Strip* buffer) {
+    const int64_t width = array.width();
+    auto* const values = reinterpret_cast<float*>(buffer);
+    read_as_float32(array, rows, {0, width}, reinterpret_cast<char*>(values), 4 * width);
+    std::fill(values + rows.count * width, values + kSide * width, 0.0F);
+    for (int64_t first = 0; first < width; first += kSide) {
+        active_kernels().quantize.squares.transpose(values + first, width, strips[first].row,
+                                                    kSide);
+    }
 }
 
 Range rows_of_panel(const RowArray& array, int64_t index) {
@@ -90,28 +127,30 @@ void sweep_rows(Caller& caller, const View& x, gg_type format, const Factor& fac
     const auto width = static_cast<double>(factor.width);
     const Schedule plan(caller, static_cast<double>(panels) * kSide * width *
                                     (kNanosecondsToSearch + width / kProductsPerNanosecond));
-    plan.run(
-        panels, Workspace::bytes_for(factor.width), [&](int64_t begin, int64_t end, char* scratch) {
-            Workspace& work = *reinterpret_cast<Workspace*>(scratch);
-            const Panel panel = work.panel(factor);
-            for (int64_t index = begin; index < end; index++) {
-                const Range rows = rows_of_panel(values, index);
-                read_strips(values, rows, panel.plain.targets, panel.plain.errors);
-                if (!sweep_panel(caller, kernels, factor, panel, work)) return;
-                Strip gains = {};
-                for (int i = 0; i < rows.count; i++) {
-                    const double plain = work.plain.total[i], swept = work.swept.total[i];
-                    const bool gained = swept + work.swept.doubt[i] < plain - work.plain.doubt[i];
-                    gains.row[i] = gained ? 1 : 0;
-                    if (errors == nullptr) continue;
-                    errors[rows.first + i] =
-                        static_cast<float>(std::max(0.0, gained ? swept : plain) * factor.scale());
-                }
-                auto* const made = reinterpret_cast<char*>(panel.plain.errors);
-                kernels.write(panel, gains, made);
-                block_rows.write(rows, {0, block_rows.width()}, made);
-            }
-        });
+    plan.run(panels, Workspace::bytes_for(factor.width),
+             [&](int64_t begin, int64_t end, char* scratch) {
+                 Workspace& work = *reinterpret_cast<Workspace*>(scratch);
+                 const Panel panel = work.panel(factor);
+                 for (int64_t index = begin; index < end; index++) {
+                     const Range rows = rows_of_panel(values, index);
+                     read_strips(values, rows, panel.plain.targets, panel.plain.errors);
+                     kernels.start(panel);
+                     sweep_panel(caller, kernels, factor, panel, work);
+                     measure_plain(caller, factor, panel, rows.count, work);
+                     if (caller.interrupted()) return;
+                     Strip gains = {};
+                     for (int i = 0; i < rows.count; i++) {
+                         const bool gained = work.plain.exceeds(work.swept, i);
+                         gains.row[i] = gained ? 1 : 0;
+                         if (errors == nullptr) continue;
+                         errors[rows.first + i] = static_cast<float>(
+                             (gained ? work.swept : work.plain).of(i) * factor.scale());
+                     }
+                     auto* const made = reinterpret_cast<char*>(panel.plain.errors);
+                     kernels.write(panel, gains, made);
+                     block_rows.write(rows, {0, block_rows.width()}, made);
+                 }
+             });
 }
 
 void solve_rows(Caller& caller, const View& x, const Factor& factor, float* solutions) {
