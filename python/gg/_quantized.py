@@ -13,7 +13,7 @@ from gg.base import _TYPES
 # The values and the bytes in one block.
 BLOCK_FORMATS = {name: (values, size) for name, (_, values, size) in _TYPES.items() if values > 1}
 # Those that `quantize` writes.
-_ONLY_READ = ("IQ1", "IQ2", "IQ3", "TQ", "Q1_0", "Q2_0", "NVFP4")
+_ONLY_READ = ("IQ1", "IQ2", "IQ3")
 WRITABLE_FORMATS = [name for name in BLOCK_FORMATS if not name.startswith(_ONLY_READ)]
 _CONVERT = 'Convert it with gg.cpu.cast(q, "float32")'
 

@@ -117,9 +117,11 @@ def call_attention():
 def call_quantizers():
     x = np.resize(X, (2, 256))
     for name in WRITABLE_FORMATS:
-        for importance in (None, np.ones(256, np.float32)):
+        for importance in (None, np.ones(256, np.float32), np.eye(256, dtype=np.float32)):
             blocks = call(gg.cpu, "quantize", x, name, importance=importance)
-            assert np.std(gg.base.dequantize(blocks) - x) < 0.35 * np.std(x), name
+            assert np.std(gg.base.dequantize(blocks) - x) < (
+                0.6 if name == "Q1_0" else 0.4
+            ) * np.std(x), name
         exact = x @ gg.base.dequantize(blocks).T
         for weight in (blocks, gg.cpu.pack(blocks), gg.cpu.pack(blocks, compute="int8")):
             assert_allclose(gg.cpu.linear(x, weight), exact, rtol=1e-2, atol=0.5)

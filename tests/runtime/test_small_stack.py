@@ -34,6 +34,7 @@ CODE = """
     for name in SCALE_OFFSETS:
         add(cpu.quantize, x, name)
         add(cpu.quantize, np.asfortranarray(x), name, importance=x[0])
+        add(cpu.quantize, x[:, :256], name, importance=np.ones((256, 256), np.float16).T)
         data = random_blocks(name, (40,), 512 // base._TYPES[name][1])
         for q in gg.Quantized(data, name), gg.Quantized(np.asfortranarray(data), name):
             add(base.dequantize, q)

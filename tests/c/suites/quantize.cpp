@@ -159,6 +159,57 @@ void test_rows_are_independent(gg_type format, gg_type from, int64_t row_blocks)
     }
 }
 
+// Values that are already ternary, or in Q1_0 binary, come back. Others add to the hash.
+void test_narrow_format(gg_type format, uint64_t& hash) {
+    const Case scope("ternary values");
+    Random random(14);
+    Floats values = bell_values(1024, random);
+    add_to_hash(hash, quantized(as_array(values), 256, {}, format));
+    add_to_hash(hash, quantized(as_array(values), 256, uneven_importance(256, random), format));
+    const float least = format == GG_TYPE_Q1_0 ? 0 : 0.5F;
+    for (float& value : values) value = std::fabs(value) < least ? 0 : std::copysign(0.375F, value);
+    const Array y = base_cast(quantized(as_array(values), 256, {}, format), GG_TYPE_F32);
+    for (int64_t i = 0; i < y.size(); ++i) GG_EXPECT(y.value(i) == values[i]);
+}
+
+// Each input is kLink of the one before it, plus noise, so e H e' takes one pass over a row.
+void test_moments(gg_type format) {
+    const Case scope("a matrix of importance");
+    constexpr double kLink = 0.9;
+    constexpr int64_t kCols = 256;
+    const int64_t rows = quick_run ? 3 : 35;
+    Floats moments(kCols * kCols), powers(kCols, 1);
+    for (int64_t i = 1; i < kCols; ++i) powers[i] = static_cast<float>(powers[i - 1] * kLink);
+    for (int64_t i = 0; i < kCols * kCols; ++i)
+        moments[i] = powers[std::abs(i / kCols - i % kCols)];
+    Random random(15);
+    const Array x = as_array(bell_values(rows * kCols, random));
+    const auto loss = [&](const Array& blocks) {
+        const Array y = base_cast(blocks, GG_TYPE_F32);
+        double sum = 0, carried = 0;
+        for (int64_t i = 0; i < x.size(); ++i) {
+            const double error = y.value(i) - x.value(i);
+            if (i % kCols == 0) carried = 0;
+            sum += error * (error + 2 * carried);
+            carried = kLink * (carried + error);
+        }
+        return sum;
+    };
+    const Array plain = quantized(x, kCols, Floats(kCols, 1), format);
+    Array swept = plain;
+    const GuardedCopy src(x, Edge::kBack), matrix(moments, Edge::kBack), dst(swept, Edge::kBack);
+    const auto call = [&](const void* given) {
+        return gg_cpu_quantize_moments(src.data(), GG_TYPE_F32, rows, kCols, 4 * kCols,
+                                       static_cast<const float*>(given), dst.data(), format,
+                                       nullptr);
+    };
+    GG_EXPECT(call(matrix.data()) == GG_OK);
+    moments.back() = NAN;
+    GG_EXPECT(call(moments.data()) == GG_ERROR_ARGUMENT && call(nullptr) == GG_ERROR_ARGUMENT);
+    std::memcpy(swept.data(), dst.data(), swept.bytes());
+    GG_EXPECT(loss(swept) < 0.5 * loss(plain));
+}
+
 void test_refused_values(const QuantizedFormat& format) {
     const Case scope("refused values");
     constexpr int64_t kRows = 20, kLast = kRows * 256 - 1;
@@ -223,10 +274,18 @@ void test_quantize() {
         test_quantizer_error(format, hash);
         for (const bool weighted : {false, true}) test_awkward_blocks(format, weighted, hash);
         test_refused_values(format);
+        test_moments(format.type);
         for (const gg_type from : kComputeTypeList) {
             test_rows_are_independent(format.type, from, 1);
             if (!quick_run) test_rows_are_independent(format.type, from, 5);
         }
+    }
+    for (const gg_type format :
+         {GG_TYPE_TQ1_0, GG_TYPE_TQ2_0, GG_TYPE_Q1_0, GG_TYPE_Q2_0, GG_TYPE_NVFP4}) {
+        const Case scope(gg_type_name(format));
+        test_narrow_format(format, hash);
+        test_rows_are_independent(format, GG_TYPE_BF16, 3);
+        test_moments(format);
     }
     test_quantize_statuses();
     print_hash("blocks", hash);
