@@ -12,6 +12,7 @@ from c_library import call
 from compare import assert_same_bits
 from float_formats import COMPUTE_TYPES, DTYPES, FLOAT_TYPES, random_values
 from gg import cpu
+from gg._quantized import WRITABLE_FORMATS
 from gg.base import _TYPES
 from processes import linux_only, run_python
 
@@ -76,7 +77,7 @@ def test_casts_and_look_ups(isa, source):
         assert_same_bits(z, expected)
 
 
-@pytest.mark.parametrize("name", SCALE_OFFSETS)
+@pytest.mark.parametrize("name", WRITABLE_FORMATS)
 def test_quantize(threads, name):
     x = random_values((300, 768), "bfloat16")[:, :512]
     for weights in (None, np.abs(random_values(512, "float32", seed=1))):

@@ -15,6 +15,7 @@ CODE = """
 
     import gg
     from gg import base, cpu
+    from gg._quantized import WRITABLE_FORMATS
     from layouts import LAYOUTS
     from operations import OPERATIONS
     from blocks import SCALE_OFFSETS, random_blocks
@@ -31,10 +32,11 @@ CODE = """
             add(operation.call, x, out=layout.blank(x.shape, operation.blank().dtype))
 
     x = np.ones((23, 512), np.float16)
-    for name in SCALE_OFFSETS:
+    for name in WRITABLE_FORMATS:
         add(cpu.quantize, x, name)
         add(cpu.quantize, np.asfortranarray(x), name, importance=x[0])
         add(cpu.quantize, x[:, :256], name, importance=np.ones((256, 256), np.float16).T)
+    for name in SCALE_OFFSETS:
         data = random_blocks(name, (40,), 512 // base._TYPES[name][1])
         for q in gg.Quantized(data, name), gg.Quantized(np.asfortranarray(data), name):
             add(base.dequantize, q)
