@@ -1,4 +1,4 @@
-"""The tables of docs/torch.md, from the first machine that has run `python -m bench torch`."""
+"""The tables of docs/torch.md, from the machines that have run `python -m bench torch`."""
 
 from collections.abc import Callable
 
@@ -56,10 +56,13 @@ def _files(results: list[Result]) -> str:
 
 def sections(machines: Machines) -> dict[str, str]:
     def section(group: str, render: Callable[[list[Result]], str]) -> str:
+        """Each row comes from the first machine that has it."""
+        parts, shown = [], set[str]()
         for document in machines.values():
-            if group in document:
-                return f"{render(document[group])}\n\nOn {hardware(document)}."
-        return NOT_MEASURED
+            if results := [each for each in document.get(group, []) if each["id"] not in shown]:
+                parts.append(f"{render(results)}\n\nOn {hardware(document)}.")
+                shown |= {each["id"] for each in results}
+        return "\n\n".join(parts) or NOT_MEASURED
 
     return {
         "torch-formats": section("torch-formats", _formats),

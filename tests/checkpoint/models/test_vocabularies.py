@@ -1,11 +1,16 @@
 """What each kind of vocabulary becomes in a GGUF, and what is refused."""
 
+import copy
+import random
+
 import llama_folders as folders
 import pytest
 import tokenizer_folders as tiny
 from llama_folders import added_token
+from model_makers import read_json, save_json
 from tokenizer_folders import metaspace, sentencepiece, unigram, with_model, wordpiece
 
+import gg.checkpoint
 from gg.checkpoint._models.vocabularies.special import stored_ids
 
 FIRST = {"normalizer": None, "pre_tokenizer": metaspace("first")}
@@ -39,6 +44,21 @@ def test_gemmas_added_spaces_stay_ordinary_and_its_channels_visible(convert):
     keys, _ = convert(tokenizer | {"pre_tokenizer": tiny.GEMMA_SPLIT})
     assert [by_text(keys, "token_type")[text] for text in ("▁▁", "<|channel>")] == [1, 4]
     assert keys["add_space_prefix"] is False
+
+
+def test_an_image_token_without_an_embedding_is_left_out(tmp_path):
+    """As in Gemma 3 1B."""
+    tokenizer, folder = sentencepiece(), tmp_path / "model"
+    tokenizer["added_tokens"].append(added_token(266, "<image>"))
+    tiny.save(folder, tokenizer, extra_special_tokens={"image_token": "<image>"})
+    options = read_json(folder / "tokenizer_config.json")
+    tiny.save_model(folder, 266, embeds=False)
+    save_json(folder / "tokenizer.json", tokenizer)
+    save_json(folder / "tokenizer_config.json", options)
+    assert "no embeddings for them: '<image>'" in tiny.converted(folder)[2]
+    folders.edit_json(folder / "tokenizer_config.json", extra_special_tokens=None)
+    with pytest.raises(ValueError, match="vocab_size is 266"):
+        tiny.converted(folder)
 
 
 def test_a_space_before_the_first_word_alone(convert):
@@ -140,6 +160,7 @@ REFUSED = {
     "has ignore_merges": with_model(sentencepiece(), ignore_merges=True),
     "lacks '<0x00>'": sentencepiece(["<unk>", "<s>", "</s>", *tiny.BYTES[1:]], []),
     "don't make the tokens 'abc'": sentencepiece(merges=[["b", "c"], ["a", "b"], ["ab", "c"]]),
+    "characters in a token": sentencepiece(merges=[["a" * 1024, "b"]]),
     "which cuts 'a▁'": sentencepiece(
         merges=[["a", "▁"]], normalizer=None, pre_tokenizer=metaspace(split=True)
     ),
@@ -167,3 +188,28 @@ def test_what_llama_cpp_would_split_otherwise_is_refused(convert, words):
     with pytest.raises(ValueError, match=r"tokenizer\.json: ") as caught:
         convert(REFUSED[words])
     assert words in str(caught.value)
+
+
+def places(value):
+    """Each container and key, with only the ends of a long one."""
+    keys = list(value) if isinstance(value, dict) else range(len(value))
+    for key in keys if len(keys) < 9 else (keys[0], keys[-1]):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+@pytest.mark.parametrize("tokenizer", [sentencepiece(**FIRST), wordpiece(), unigram()])
+def test_any_damage_is_converted_or_refused(tmp_path, tokenizer):
+    choice, folder, refusals = random.Random(0), tmp_path / "model", 0
+    tiny.save(folder, tokenizer)
+    for _ in range(100):
+        damaged = copy.deepcopy(tokenizer)
+        holder, key = choice.choice(list(places(damaged)))
+        holder[key] = choice.choice([None, True, -1, 2.5, 10**30, "", "x", [], [[]], {}, {"a": []}])
+        save_json(folder / "tokenizer.json", damaged)
+        try:
+            gg.checkpoint.convert(folder, tmp_path / "m.gguf", "F32", dry_run=True)
+        except ValueError as error:
+            refusals += str(folder) in str(error)
+    assert 30 < refusals < 100

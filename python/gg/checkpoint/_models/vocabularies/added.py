@@ -14,6 +14,7 @@ _LOOKS_LIKE_CONTROL = re.compile(r"<[|\uff5c].*[|\uff5c]>")
 _PARSED_IN_REPLIES = re.compile(
     r'<\|(channel|tool_call|tool_response)>|<(channel|tool_call|tool_response)\|>|<\|"\|>'
 )
+_MEDIA = re.compile("image|audio|video|vision|[be]o[iav]_")
 
 
 class _Added(NamedTuple):
@@ -26,12 +27,14 @@ def add_tokens(kind: Kind) -> dict[str, Settings]:
     """A token that the vocabulary lacks gets the next free id, whichever id its file states."""
     files, tokens, entries = kind.files, kind.tokens, dict[str, Settings]()
     next_id, moved, left_out = len(tokens.ids), list[str](), list[str]()
+    # A text model may share its tokenizer with one that sees, as Gemma 3 1B does.
+    for_media = {t.text("content") for name, t in files.named.items() if _MEDIA.match(name)}
     for token, stated_id, must_fit in _in_order(files):
         text = token.text("content")
         if not text or (stated_id is None and text in entries):
             continue
         number = tokens.ids.get(text, next_id)
-        if number >= len(tokens) and not must_fit:
+        if number >= len(tokens) and (not must_fit or text in for_media):
             left_out.append(text)
             continue
         if text not in tokens.ids and number < len(tokens) and tokens.texts[number]:

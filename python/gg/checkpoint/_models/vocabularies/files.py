@@ -34,7 +34,7 @@ _INERT = {
     # And these are notes.
     *("backend", "is_local", "local_files_only", "name_or_path", "processor_class", "verbose"),
     *("files_loaded", "vocab_size", "vocab_file", "merges_file", "tokenizer_file"),
-    "special_tokens_map_file",
+    *("special_tokens_map_file", "pretokenize_regex"),
 }
 _STAGES = {"normalizer", "pre_tokenizer", "model", "post_processor", "decoder", "added_tokens"}
 _INERT_STAGES = {"version", "truncation", "padding"}

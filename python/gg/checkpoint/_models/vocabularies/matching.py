@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from gg.checkpoint._common.messages import FormatError, quoted, some_of
 from gg.checkpoint._models import card
 from gg.checkpoint._models.settings import Settings, unrunnable
-from gg.checkpoint._models.vocabularies.tokens import Kind
+from gg.checkpoint._models.vocabularies.tokens import Kind, TokenType
 
 _NEVER_IN_TEXT = ("mask_token", "pad_token", "unk_token")
 # A space, a line end, or a template's escape for one, on the side that each flag strips.
@@ -35,7 +35,8 @@ class Matching:
             if flag == "normalized":
                 texts = [text for text in texts if text not in idle and kind.is_normalised(text)]
             for text in texts:
-                if text not in idle and (flag == "single_word" or not added[text].get("special")):
+                is_control = kind.tokens.types[kind.tokens.ids[text]] == TokenType.CONTROL
+                if text not in idle and (flag == "single_word" or not is_control):
                     raise _refusal(text, flag)
             if texts:
                 self._ignored[flag] = texts

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 
-from gg.checkpoint._common.messages import FormatError, some_of
+from gg.checkpoint._common.messages import FormatError, check_limit, some_of
 from gg.checkpoint._formats.gguf_values import TypedList, ValueType
 from gg.checkpoint._models.settings import Fixed, shown
 from gg.checkpoint._models.vocabularies.files import TokenizerFiles
 
 _FIXED: Fixed = {"continuing_subword_prefix": ("",), "end_of_word_suffix": ("",), "dropout": (0,)}
 _KEYS = {"type", "vocab", "merges", "ignore_merges", "byte_fallback", "unk_token", "fuse_unk"}
+_LONGEST_TOKEN = 1024  # `apply` takes the square of this
 
 
 class Merges:
@@ -35,6 +36,7 @@ class Merges:
 
     def apply(self, text: str) -> tuple[int, int]:
         """How many tokens the text becomes, and the rank of the last merge on the way."""
+        check_limit("characters in a token", len(text), _LONGEST_TOKEN)
         rank_of, none = self._ranks.get, len(self._pairs)
         symbols, last = list(text), none
         ranks = [rank_of(f"{left} {right}", none) for left, right in pairwise(text)]
