@@ -11,6 +11,7 @@ from adapter_folders import save_adapter
 from model_makers import normal, peak_mib_of_gg, save_json
 
 import gg.checkpoint
+from gg.checkpoint._models.config import read_config
 from processes import linux_only
 
 pytestmark = [pytest.mark.full, linux_only]
@@ -59,6 +60,58 @@ def test_a_model_of_8_gb_with_tensors_of_2_gb(scratch):
     print(f"peak: {peak:.0f} MiB")
     assert peak < 256
     assert gg.checkpoint.open(scratch / "m.gguf")["output.weight"].shape == (128_256, 4096)
+
+
+def _whole(name, shape):
+    return {name: ("BF16", shape)}
+
+
+def _apart(name, shape):
+    """Qwen3-MoE's folders have a tensor for each expert."""
+    if not name.endswith("_proj"):
+        return _whole(name, shape)
+    stem, own = name.rsplit(".", 1)
+    parts = ("gate_proj", "up_proj") if own == "gate_up_proj" else (own,)
+    each = ("BF16", (shape[1] // len(parts), shape[2]))
+    return {f"{stem}.{n}.{part}.weight": each for n in range(shape[0]) for part in parts}
+
+
+def _in_mxfp4(name, shape):
+    if not name.endswith("_proj"):
+        return _whole(name, shape)
+    groups = (shape[0], shape[2], shape[1] // 32)
+    return {f"{name}_blocks": ("U8", (*groups, 16)), f"{name}_scales": ("U8", groups)}
+
+
+_QWEN = {"hidden_size": 2048, "num_experts": 128, "moe_intermediate_size": 768}
+_QWEN |= {"model_type": "qwen3_moe", "norm_topk_prob": True, "num_hidden_layers": 1}
+_GPT_OSS = {"model_type": "gpt_oss", "hidden_size": 2880, "intermediate_size": 2880}
+_GPT_OSS |= {"num_local_experts": 16, "num_hidden_layers": 2}
+
+
+@pytest.mark.parametrize(
+    ("settings", "stored"),
+    [
+        *((_QWEN, _whole), (_QWEN, _apart), (_GPT_OSS | {"num_local_experts": 4}, _whole)),
+        (_GPT_OSS | {"quantization_config": {"quant_method": "mxfp4"}}, _in_mxfp4),
+    ],
+    ids=["joined", "apart", "transposed", "mxfp4"],
+)
+def test_stacked_experts_of_real_sizes(scratch, settings, stored):
+    config, folder = (
+        folders.configuration(architectures=None, vocab_size=128_256) | settings,
+        scratch / "model",
+    )
+    tensors = {}
+    for place in read_config(config).places():
+        tensors |= stored(place.name, place.own_shape)
+    save_zeros(folder / "model.safetensors", tensors)
+    save_json(folder / "config.json", config)
+    save_tokenizer_as_large_as_llama3s(folder)
+    peak = peak_mib_of_gg("convert", folder, scratch / "m.gguf", "--dtype", "Q8_0")
+    print(f"peak: {peak:.0f} MiB")
+    assert peak < 256
+    assert gg.checkpoint.open(scratch / "m.gguf")["blk.0.ffn_up_exps.weight"].size > 3e7
 
 
 def test_a_dora_on_tensors_of_512_mib(scratch):

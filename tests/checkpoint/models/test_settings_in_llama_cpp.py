@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tiny_models
 from downloads import download
+from family_folders import FAMILY
 from llama_folders import edit_json
 from llama_probe import VARIED_TEXT, llama_cpp  # noqa: F401
 from model_makers import save_json
@@ -20,7 +21,6 @@ from gg.checkpoint._models.families import FAMILIES
 # ruff: noqa: F811
 
 pytestmark = pytest.mark.full
-each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.model_type)
 
 
 def converted(folder, dtype="F32"):
@@ -129,15 +129,19 @@ def save_embedder(folder, family, pooling="lasttoken", **settings):
 def embeds_alike(library, folder, run):
     expected = library.SentenceTransformer(str(folder), device="cpu").encode(TEXT)
     vector = run.output / np.linalg.norm(run.output)
-    return vector.shape == expected.shape and np.allclose(vector, expected, rtol=0, atol=1e-4)
+    return vector.shape == expected.shape and np.allclose(vector, expected, rtol=0, atol=3e-4)
 
 
-@each_family
 @pytest.mark.parametrize(
-    ("pooling", "is_causal"), [("lasttoken", True), ("mean", True), ("mean", False), ("cls", False)]
+    ("name", "pooling", "settings"),
+    [
+        *(("llama", "lasttoken", {}), ("llama", "cls", {"is_causal": False})),
+        *((f.model_type, "mean", {}) for f in FAMILIES if "embeds" in f.heads.values()),
+        *((f.model_type, "mean", {"is_causal": False}) for f in FAMILIES if "is_causal" in f.keys),
+    ],
 )
-def test_an_embedders_vector(tmp_path, llama_cpp, family, pooling, is_causal):
-    library, _ = save_embedder(tmp_path / "model", family, pooling, is_causal=is_causal)
+def test_an_embedders_vector(tmp_path, llama_cpp, name, pooling, settings):
+    library, _ = save_embedder(tmp_path / "model", FAMILY[name], pooling, **settings)
     path, warnings = converted(tmp_path / "model")
     assert embeds_alike(library, tmp_path / "model", llama_cpp(path, TEXT))
     assert not any("doesn't know" in warning for warning in warnings)

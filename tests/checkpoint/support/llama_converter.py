@@ -29,7 +29,7 @@ def convert_with_llama_cpp(commands):
         (root / "done").touch()
     command = [sys.executable, __file__, root, json.dumps(commands, default=str)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.returncode == 0, done.stderr[-1000:]
 
 
 def _without_tokens(model):

@@ -12,7 +12,7 @@ from gg.checkpoint._sources.source import F32, Bytes, Reader, Source, Span
 
 Picks = NDArray[np.intp]
 
-_BAND_BYTES = 2**25
+_BAND_BYTES = 2**24
 _PIECE_VALUES = 2**18
 
 
@@ -100,7 +100,7 @@ class Stacked(_Derived):
 
 
 class Transposed(_Derived):
-    """The last two axes swapped. All threads share one band of the new rows at a time."""
+    """The last two axes swapped. All threads share each band of the new rows."""
 
     def __init__(self, source: Source) -> None:
         *leading, rows, columns = source.shape
@@ -134,7 +134,8 @@ class Transposed(_Derived):
                     band.T[first : first + count] = old.view(word).reshape(count, -1)[:, top:end]
             return band
 
-        return reader.memo.recall((self.source, matrix, top), load)
+        # Two, since a thread may still need one when another has gone on to the next.
+        return reader.memo.recall((self.source, matrix, top), load, most=2)
 
 
 def transposed(source: Source) -> Source:

@@ -36,18 +36,24 @@ class Span(NamedTuple):
 
 
 class Memo:
-    """Keeps one large value, for all threads, for as long as the same key is asked for."""
+    """Keeps the last large values that were asked for, for all threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: dict[object, Any] = {}
+        self._kept: dict[object, tuple[threading.Lock, list[Any]]] = {}
 
-    def recall(self, key: object, load: Callable[[], _T]) -> _T:
+    def recall(self, key: object, load: Callable[[], _T], most: int = 1) -> _T:
+        """A thread that waits for a value gets it, even if later ones have replaced it by then."""
         with self._lock:
             if key not in self._kept:
-                self._kept.clear()
-                self._kept[key] = load()
-            return cast(_T, self._kept[key])
+                while len(self._kept) >= most:
+                    del self._kept[next(iter(self._kept))]
+                self._kept[key] = threading.Lock(), []
+            loading, value = self._kept[key]
+        with loading:
+            if not value:
+                value.append(load())
+        return cast(_T, value[0])
 
 
 class Reader(ExitStack):

@@ -61,7 +61,8 @@ def _check_segments(config: Settings) -> str | None:
     if config.get("scores") and config.count("type_vocab_size") > 1:
         return (
             "the model marks the second text of a pair with a token type of its own, and llama.cpp "
-            "gives both the first type. So its scores for pairs differ from transformers'"
+            "gives both the first, whatever the file. So its scores for pairs differ, often by "
+            "far. gg.torch.load gives the right ones, and llama.cpp does for XLM-RoBERTa"
         )
     return None
 
