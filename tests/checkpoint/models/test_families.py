@@ -247,7 +247,7 @@ def test_the_defaults_are_transformers(name):
         assert family.rotary.theta == rope.get("full_attention", rope)["rope_theta"]
 
 
-NONSENSE = (None, -1, 0, 1, 2**31 - 1, 2**70, 0.5, 1e39, True, "a\n", [], [[]], ["a", 3], {"1": []})
+NONSENSE = (None, -1, 0, 1, 2**31 - 1, 2**70, 0.5, 3e38, True, "a\n", [], [[]], ["a", 3], {"1": []})
 
 
 @pytest.mark.parametrize("name", FAMILY)

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gg.checkpoint._common.messages import FormatError
-from gg.checkpoint._models import generation, rope
+from gg.checkpoint._models import generation
 from gg.checkpoint._models.families import FAMILIES, wrappers
 from gg.checkpoint._models.families.schema import Family, Place, Task, Values
+from gg.checkpoint._models.rope import writing as rope
 from gg.checkpoint._models.settings import Fixed, Settings, shown, unsupported
 
 # What transformers' shared code reads, in a model of any family.

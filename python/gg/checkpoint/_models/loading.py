@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gg.checkpoint._common.messages import FormatError, StrPath, blame, quoted, some_of
-from gg.checkpoint._models import rope
 from gg.checkpoint._models.embedder import POOLING_TYPES, RANK
 from gg.checkpoint._models.families import FAMILIES
 from gg.checkpoint._models.families.schema import Family, Task, Values
 from gg.checkpoint._models.generation import sampling_settings
 from gg.checkpoint._models.mixes import layer_of
 from gg.checkpoint._models.origins import Fetch, Origin, Piece, Shaped, pieces_of
+from gg.checkpoint._models.rope import reading as rope
 from gg.checkpoint._models.settings import Fixed, Settings, shown
 from gg.checkpoint._models.vocabularies import special
 
@@ -134,7 +134,8 @@ def _settings(family: Family, keys: Settings, file: Mapping[str, Shaped]) -> Val
 def _refuse_the_rest(
     family: Family, task: Task, keys: Settings, metadata: Mapping[str, Any], config: Settings
 ) -> None:
-    known = {name for each in (*family.keys.values(), *family.rules) for name in each.gguf}
+    known = {name for key in family.keys.values() for name in key.gguf}
+    known |= {name for rule in family.rules for name in rule.gguf}
     heads = config.count("num_attention_heads")
     implied: Fixed = {
         **_FIXED,

@@ -166,11 +166,12 @@ def _in_other_form(
                 _check(place, each, file[each].shape, with_rows(count))
             place.check_shape(name, with_rows(sum(counts)), place.shape)
             runs = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
-            side = "rows" if axis == -2 else "columns"
             return [
-                Piece(each, with_rows(len(run)), **{side: run})
+                Piece(
+                    each, with_rows(len(run)), None, *((run, None) if axis == -2 else (None, run))
+                )
                 for each, run in zip(names, runs, strict=True)
-            ]  # type: ignore[arg-type]
+            ]
     return []
 
 

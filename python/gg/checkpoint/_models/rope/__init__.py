@@ -1,0 +1,1 @@
+"""The rotary embedding, from transformers' settings to llama.cpp's and back."""
