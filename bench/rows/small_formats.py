@@ -9,7 +9,7 @@ import numpy as np
 import gg
 import gg.cpu
 from bench import peers
-from bench.harness import arrays
+from bench.harness import arrays, problems
 from bench.harness.arrays import Array
 from bench.harness.contest import Call, Entry, Problem, Row, Section, Target
 from bench.peers.foreign import pointer
@@ -48,6 +48,7 @@ def _cast(kind: str) -> list[Entry]:
     return [
         Entry("gg", "gg", problem, "ours", spell=_gg),
         Entry("ggml", "ggml", problem, spell=_ggml),
+        problems.variant("fill", problems.fill(weight.size)),
     ]
 
 
@@ -71,5 +72,10 @@ SECTIONS = (
         "The size is rows × n × k, and the method that of [the other formats](packed.md). The "
         "blocks are ggml's own, of normally distributed values.",
     ),
-    Section("small-cast", "To float32", "ggml runs its `dequantize_row` on the whole matrix."),
+    Section(
+        "small-cast",
+        "To float32",
+        "ggml runs its `dequantize_row` on the whole matrix. “fill” is the limit: "
+        "`vec_set`, which stores as many floats past the cache and reads nothing.",
+    ),
 )
