@@ -67,7 +67,9 @@ def test_nvfp4_takes_its_multipliers(exact, tmp_path):
     path = tmp_path / "nvfp4.gguf"
     gg.checkpoint.save(path, tensors, source.metadata)
     ids, expected = logits(path, TEXT)
-    assert error(our_logits(path, ids)[0], expected) < 0.04
+    found, description = our_logits(path, ids)
+    assert "format=NVFP4" in description
+    assert error(found, expected) < 0.04
     gg.checkpoint.convert(path, tmp_path / "decoded.gguf", "F32", dequantize=True)
     decoded = logits(tmp_path / "decoded.gguf", TEXT)[1]
     assert error(decoded, expected) < 0.04
