@@ -34,7 +34,7 @@ static float iq1_level(int index, int i, int moves_down) {
 
 /* d 2, indices' low 32, and for each 32 values 16 bits: four indices' high 3, factor 3, move 1 */
 float gg_iq1_s_value(const uint8_t *b, int i) {
-    const uint8_t *rest = b + 34 + i / 32 * 2;
+    const uint8_t *rest = b + 34 + (int64_t)i / 32 * 2;
     const int index = bits_at(rest, i / 8 % 4 * 3, 3) << 8 | b[2 + i / 8];
     return product(fp16_at(b), bits_at(rest, 12, 3), iq1_level(index, i, bits_at(rest, 15, 1)));
 }
@@ -62,14 +62,14 @@ static int xxs_factor(const uint8_t *four) { return four[3] >> 4; }
 
 /* d 2, and for each 32 values: indices 4, signs and factor 4 */
 float gg_iq2_xxs_value(const uint8_t *b, int i) {
-    const uint8_t *own = b + 2 + i / 32 * 8;
+    const uint8_t *own = b + 2 + (int64_t)i / 32 * 8;
     const float level = iq2_level(IQ2_XXS_CODEBOOK[own[i / 8 % 4]], i, xxs_sign(own + 4, i));
     return product(fp16_at(b), xxs_factor(own + 4), level);
 }
 
 /* d 2; for each 8 values 16 bits: index 9, signs 7; factors 8 */
 float gg_iq2_xs_value(const uint8_t *b, int i) {
-    const uint8_t *own = b + 2 + i / 8 * 2;
+    const uint8_t *own = b + 2 + (int64_t)i / 8 * 2;
     const int sign = even_sign(bits_at(own, 9, 7), i % 8);
     const float level = iq2_level(IQ2_XS_CODEBOOK[bits_at(own, 0, 9)], i, sign);
     return product(fp16_at(b), field(b + 66, i / 16, 4, 1), level);
@@ -85,7 +85,7 @@ float gg_iq2_s_value(const uint8_t *b, int i) {
 /* d 2, indices 64, signs and factors 32 */
 float gg_iq3_xxs_value(const uint8_t *b, int i) {
     static const float levels[] = {1, 3, 5, 7, 9, 11, 13, 15.5F};
-    const uint8_t *four = b + 66 + i / 32 * 4;
+    const uint8_t *four = b + 66 + (int64_t)i / 32 * 4;
     const float level = levels[rank(IQ3_XXS_CODEBOOK[b[2 + i / 4]], i % 4)];
     return product(fp16_at(b), xxs_factor(four), with_sign(level, xxs_sign(four, i)));
 }

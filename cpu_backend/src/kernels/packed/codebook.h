@@ -111,8 +111,8 @@ private:
     size_t index(unsigned group, unsigned i, int lane) const {
         if constexpr (kIndicesAreBytes) {
             const int64_t at =
-                kBook.low.first / 8 + int64_t{group} * kBook.low.stride / 8 + i / 4 * 4;
-            return part_of<uint8_t>(book_.source.block.at(at, 4) + 4 * lane, i % 4);
+                kBook.low.first / 8 + int64_t{group} * kBook.low.stride / 8 + int64_t{i} / 4 * 4;
+            return part_of<uint8_t>(book_.source.block.at(at, 4) + int64_t{4} * lane, i % 4);
         }
         const unsigned n = group * Book::kGroupEntries + i, first = n % 4 / 2, second = n % 2;
         if constexpr (kBook.high.width == 0)
