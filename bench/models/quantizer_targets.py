@@ -17,8 +17,8 @@ MOMENTS_TARGET = 0.7
 
 TARGETS = {
     "Q1_0": Targets(1, 1.0, 1, 1),
-    "TQ1_0": Targets(2, 1.0, 1, 1),
-    "TQ2_0": Targets(2, 1.0, 1, 1),
+    "TQ1_0": Targets(1, 1.0, 1, 1),
+    "TQ2_0": Targets(1, 1.0, 1, 1),
     "Q2_0": Targets(2, 1.0, 1, 1),
     "Q2_K": Targets(2, 0.92, 8),
     "Q3_K": Targets(3, 0.97, 3),

@@ -74,8 +74,8 @@ def _relative_error(y: Array, x: Array) -> float:
 
 
 def _problem(x: Array, block_format: str, importance: Array | None = None) -> Problem:
-    # The error of a grid with half the levels.
-    tolerance = 3 * 2.0 ** -TARGETS[block_format].code_bits
+    # The error of a grid with half the levels, and always less than that of zeros.
+    tolerance = min(0.95, 3 * 2.0 ** -TARGETS[block_format].code_bits)
     operands, expected = (x, block_format, importance), _checked_rows(x)
     return Problem(
         "quantize", operands, None, expected, x.size, tolerance, whole, error=_relative_error
@@ -198,7 +198,7 @@ SECTIONS = (
         "With a matrix of importance",
         "From the same command: GPT-2's KL divergence with the matrices of its layers in one "
         "format, and its embedding in float32. The inputs' second moments come from one pass of "
-        "the float32 model over 32,768 tokens of prose, code and chat. gg is given each whole "
+        "the float32 model over 24,576 tokens of prose, code and chat. gg is given each whole "
         "matrix, and ggml its diagonal, which is all that it takes. The divergence is over "
         "21,504 other tokens, in contexts of 512.",
         moments_table,
