@@ -1,6 +1,7 @@
 """What each kind of vocabulary becomes in a GGUF, and what is refused."""
 
 import copy
+import json
 import random
 
 import llama_folders as folders
@@ -188,6 +189,18 @@ def test_what_llama_cpp_would_split_otherwise_is_refused(convert, words):
     with pytest.raises(ValueError, match=r"tokenizer\.json: ") as caught:
         convert(REFUSED[words])
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("before", [{}, {"note": {"merges": [["x", "y"], ["z", "w"]]}}])
+def test_merges_are_read_as_json_has_them(tmp_path, indent, before):
+    choice, folder = random.Random(0), tmp_path / "model"
+    texts = ["".join(choice.choices('ab"\\[],é', k=5)) + str(n) for n in range(6000)]
+    merges = [texts[n : n + 2] for n in range(0, len(texts), 2)]
+    folders.save_model(folder)
+    tokenizer = before | with_model(folders.tokenizer(), merges=merges)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer, indent=indent))
+    assert tiny.converted(folder)[1]["merges"] == list(map(" ".join, merges))
 
 
 def places(value):

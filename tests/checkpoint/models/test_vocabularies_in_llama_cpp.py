@@ -9,6 +9,7 @@ import tokenizer_folders as tiny
 from llama_folders import added_token
 from llama_probe import VARIED_TEXT
 from llama_tokenizer import split  # noqa: F401
+from model_makers import peak_mib_of_gg
 
 import gg.checkpoint
 
@@ -86,6 +87,9 @@ def test_a_real_vocabulary(tmp_path, split, name):  # noqa: F811
     expected = source_ids(tmp_path / "model", texts)
     assert differing(texts, split(path, texts), expected) == []
     assert differing(texts, own_ids(path, texts), expected) == []
+    if name == "Gemma":  # the largest
+        arguments = tmp_path / "model", tmp_path / "again.gguf", "--dtype", "F32"
+        assert peak_mib_of_gg("convert", *arguments) < 256
     if recorded:
         texts, expected = real.recorded_cases(recorded)
         found = [ids[keys["add_bos_token"] :] for ids in split(path, texts)]

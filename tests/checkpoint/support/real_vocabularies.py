@@ -117,7 +117,7 @@ def gemma(folder):
     """Gemma 4's tokens. Its runs of spaces and line ends are added tokens too, as in Gemma 3."""
     keys = stored("gemma-4")
     tokens, steps = keys["tokens"], {"normalizer": tiny.REPLACE, "pre_tokenizer": tiny.GEMMA_SPLIT}
-    tokenizer = tiny.sentencepiece(tokens, list(keys["merges"]), **steps)
+    tokenizer = tiny.sentencepiece(tokens, [pair.split(" ") for pair in keys["merges"]], **steps)
     tokenizer["post_processor"] = adding(("<bos>", 2))["processors"][1]
     tokenizer["added_tokens"] = [
         added_token(n, tokens[n], special=kind != 1)

@@ -8,6 +8,7 @@ from gg.checkpoint._models.families.schema import Family
 from gg.checkpoint._models.folder import ModelFolder
 from gg.checkpoint._models.settings import Fixed, Settings, shown, unsupported
 from gg.checkpoint._models.vocabularies.classes import KindName, rebuilder_of
+from gg.checkpoint._models.vocabularies.large_json import read_stages
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 _LISTS = ("extra_special_tokens", "additional_special_tokens")
@@ -51,7 +52,7 @@ class TokenizerFiles:
                     "it has no tokenizer.json. Download that too, or write it with transformers' "
                     "AutoTokenizer.from_pretrained(...).save_pretrained(...)"
                 )
-        self.path, self.stages = path, folder.settings(path)
+        self.path, self.stages = path, read_stages(folder, path)
         folder.warn_of_unknown(path, self.stages.others(_STAGES, _INERT_STAGES))
         with blame(path):
             self.model = self.stages.part("model")
