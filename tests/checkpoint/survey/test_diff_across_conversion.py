@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tiny_models
 from adapter_folders import save_adapter
+from family_folders import save_mxfp4
 from model_makers import normal, save
 
 import gg.checkpoint
@@ -98,3 +99,12 @@ def test_every_family(tmp_path, diff, family):
     save(folder / "model.safetensors", tensors)
     status, result = diff(path, folder)
     assert (status, sum(row["changed"] for row in result["changed"])) == (1, len(used))
+
+
+@pytest.mark.full
+def test_gpt_oss_blocks_equal_their_repacked_and_their_decoded_form(tmp_path, diff):
+    save_mxfp4(folder := tmp_path / "model")
+    for dequantize, stored in ((False, "MXFP4"), (True, "F32")):
+        path = converted(folder, dequantize=dequantize)
+        assert folders.gguf_types(path)["blk.0.ffn_up_exps.weight"] == stored
+        assert diff(folder, path)[0] == 0
