@@ -24,8 +24,7 @@ _DISTINCT_ROWS = 64
 
 
 def _weight(kind: str) -> gg.Quantized:
-    deviation = 1 if kind == "NVFP4" else _SIDE**-0.5  # its scales start at 2⁻⁹
-    few = np.random.default_rng(0).normal(0, deviation, (_DISTINCT_ROWS, _SIDE))
+    few = np.random.default_rng(0).normal(0, _SIDE**-0.5, (_DISTINCT_ROWS, _SIDE))
     blocks = peers.load("ggml_api").quantize(few, kind, np.ones(_SIDE)).data
     return gg.Quantized(np.tile(blocks, (_SIDE // _DISTINCT_ROWS, 1)), kind)
 
@@ -75,7 +74,7 @@ SECTIONS = (
     Section(
         "small-cast",
         "To float32",
-        "ggml runs its `dequantize_row` on the whole matrix. “fill” is the limit: "
+        "ggml runs its `dequantize_row` on the whole matrix. “fill” is "
         "`vec_set`, which stores as many floats past the cache and reads nothing.",
     ),
 )
