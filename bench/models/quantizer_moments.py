@@ -1,19 +1,22 @@
 """GPT-2's layers under a matrix of importance, beside ggml's quantiser under its diagonal."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import fmean
 
 import numpy as np
 
+import gg
 import gg.cpu
 from bench.harness import records
+from bench.harness.arrays import Array
 from bench.models import real_text, real_weights
 from bench.models.quantizer_model import HEAD, FloatModel, divergence
 from bench.peers import ggml_api
 from bench.report.quantizer_tables import Moments
 
 _FORMATS = ("Q4_K", "Q3_K", "Q2_K")
-_QUANTIZERS = {
+_QUANTIZERS: dict[str, Callable[[Array, str, Array], gg.Quantized]] = {
     "gg": lambda x, name, moments: gg.cpu.quantize(x, name, importance=moments),
     "ggml": lambda x, name, moments: ggml_api.quantize(x, name, np.diag(moments)),
 }
