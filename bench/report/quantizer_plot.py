@@ -14,7 +14,9 @@ _LABEL_OFFSETS = {
     "IQ4_XS": (-34, -3),
     "Q4_K": (-10, -13),
     "IQ4_NL": (46, 14),
-    "Q4_0": (16, 8),
+    "Q4_0": (16, 22),
+    "NVFP4": (46, 22),
+    "TQ1_0": (-34, -3),
     "Q5_K": (-28, -6),
     "Q4_1": (10, -4),
 }
@@ -36,7 +38,7 @@ def _draw(errors: Sequence[Error]) -> Figure:
             error["format"], point, offset, textcoords="offset points", size=8, arrowprops=leader
         )
     absolute.set(xlabel="bits per value", ylabel="RMS error over RMS value", yscale="log")
-    absolute.set_yticks(ticks := [0.005, 0.01, 0.02, 0.05, 0.1, 0.2], map(str, ticks))
+    absolute.set_yticks(ticks := [0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5], map(str, ticks))
     absolute.set_xlim(right=9.2)
     absolute.set_title(f"{errors[0]['model']}'s matrices, without importance", loc="left")
     absolute.grid(axis="y", color="#E5E5E5")
