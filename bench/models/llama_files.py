@@ -69,8 +69,10 @@ def _random_tensors(widths: Widths, layers: int) -> dict[str, Array]:
     }
 
 
-def random_llama(widths: Widths, dtype: str, layers: int, folder: Path) -> Path:
-    """It has no vocabulary. Llama 3 8B takes 15 GiB in F16, and 4.6 in Q4_K_M."""
+def random_llama(
+    widths: Widths, dtype: str, layers: int, folder: Path, vocabulary: dict[str, Any] | None = None
+) -> Path:
+    """`vocabulary` is its metadata, if it needs one. Llama 3 8B takes 15 GiB in F16, and 4.6 in Q4_K_M."""
     settings: dict[str, Any] = {
         "block_count": layers,
         "context_length": 8192,
@@ -86,7 +88,7 @@ def random_llama(widths: Widths, dtype: str, layers: int, folder: Path) -> Path:
         "rope.freq_base": 500_000.0,
     }
     metadata = {"general.architecture": "llama", "tokenizer.ggml.model": "no_vocab"}
-    metadata |= {f"llama.{key}": value for key, value in settings.items()}
+    metadata |= {f"llama.{key}": value for key, value in settings.items()} | (vocabulary or {})
     source, path = folder / "random-F16.gguf", folder / f"random-{dtype}.gguf"
     gg.checkpoint.save(source, _random_tensors(widths, layers), metadata)
     if path != source:

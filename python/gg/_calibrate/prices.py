@@ -16,6 +16,8 @@ _SAMPLED_ROWS, _SAMPLED_ROWS_OF_AN_EXPERT = 96, 32
 # llama.cpp rounds a product's input to 8 bits, with one scale for each of the weight's blocks.
 _INPUT_BLOCKS = (32, 256)
 _INPUT_NOISE = 1 / (12 * 127**2)  # over the square of a block's largest value
+# For these it also keeps the sum of each 32 inputs, in an fp16 that another text must not overflow.
+_SUMS_IN_FP16, _SAFE_SUM = ("Q4_1", "Q5_1"), 65504 / 4
 
 
 class Usage:
@@ -25,9 +27,12 @@ class Usage:
         self._name, (rows, columns) = matrix.name, matrix.shape
         self._moments = Moments(columns, batch=256)
         self.rows = torch.zeros(rows, dtype=torch.float64)
+        self.largest_sum = 0.0
         self.peaks = {n: torch.zeros(columns // n) for n in _INPUT_BLOCKS if columns % n == 0}
 
     def add_product(self, x: Tensor, gradient: Tensor) -> None:
+        largest = float(x.reshape(len(x), -1, 32).sum(2).abs().max())
+        self.largest_sum = max(self.largest_sum, largest)
         x = x * gradient.norm(dim=1, keepdim=True)
         self._moments.add(x)
         self.rows += gradient.norm(dim=0).square() * _ratio(x, gradient)
@@ -66,11 +71,11 @@ class Prices:
         rows, errors = matrix.floats(picks.numpy()), np.empty(count, np.float32)
         squares = rows.square().mean(0)
         for format in self._choices[matrix.name]:
-            if format not in BLOCK_FORMATS:
-                continue
             try:
                 cpu._quantize_factored(rows.numpy(), format, factor.array, errors=errors)
             except OverflowError:
+                errors[:] = np.inf
+            if format in _SUMS_IN_FP16 and usage.largest_sum > _SAFE_SUM:
                 errors[:] = np.inf
             size = BLOCK_FORMATS[format][0]
             noise = _INPUT_NOISE * float(squares.view(-1, size).sum(1) @ usage.peaks[size])

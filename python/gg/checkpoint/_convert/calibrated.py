@@ -69,7 +69,7 @@ class Calibrator:
         self._settle_unmeasured(options, [name for name in options if name not in prices])
         chosen = cheapest(options, self._budget)
         self._choices = [
-            Choice(name=name, type=type, divergences=dict(prices.get(name, {})))
+            Choice(name=name, type=type, divergences=_finite(prices.get(name, {})))
             for name, type in chosen.items()
         ]
         return chosen
@@ -117,6 +117,10 @@ class Calibrator:
             unused_experts=experts,
             unused_columns=columns,
         )
+
+
+def _finite(prices: Mapping[str, float]) -> dict[str, float]:
+    return {type: price for type, price in prices.items() if math.isfinite(price)}
 
 
 def _sizes(move: TensorMove) -> dict[str, int]:
