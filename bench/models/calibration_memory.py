@@ -53,6 +53,6 @@ def run(args: argparse.Namespace) -> None:
     peak = int(done.stdout.partition("VmHWM:")[2].split()[0]) * 1024
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(
-        f"{args.layers} layers: a peak of {peak / 2**30:.2f} GiB, where the size in Q8_0 plus 4 GiB "
+        f"{args.layers} layers: a peak of {peak / 2**30:.2f} GiB, where Q8_0 plus 4 GiB "
         f"is {(size + _ALLOWANCE) / 2**30:.2f}; {usage.ru_utime + usage.ru_stime:.0f} CPU-seconds"
     )

@@ -47,7 +47,8 @@ class _Scorer(LlamaCpp):
         """After every token of a window."""
         api = self._api
         api.llama_memory_clear(api.llama_get_memory(self._context), False)
-        batch = api.llama_batch_get_one((ctypes.c_int32 * len(tokens))(*tokens), len(tokens))
+        ids = (ctypes.c_int32 * len(tokens))(*tokens)  # The batch only points to it.
+        batch = api.llama_batch_get_one(ids, len(ids))
         batch.logits = (ctypes.c_int8 * len(tokens))(*[1] * len(tokens))
         if status := api.llama_decode(self._context, batch):
             raise ValueError(f"llama_decode failed with {status}")

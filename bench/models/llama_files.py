@@ -72,7 +72,7 @@ def _random_tensors(widths: Widths, layers: int) -> dict[str, Array]:
 def random_llama(
     widths: Widths, dtype: str, layers: int, folder: Path, vocabulary: dict[str, Any] | None = None
 ) -> Path:
-    """`vocabulary` is its metadata, if it needs one. Llama 3 8B takes 15 GiB in F16, and 4.6 in Q4_K_M."""
+    """Llama 3 8B takes 15 GiB in F16, and 4.6 in Q4_K_M. `vocabulary` is more metadata."""
     settings: dict[str, Any] = {
         "block_count": layers,
         "context_length": 8192,
