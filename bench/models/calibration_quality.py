@@ -1,7 +1,7 @@
 """The KL divergence of SmolLM2's files from its F16 file, as llama.cpp runs them.
 
-It needs llama-quantize and llama-imatrix on PATH, built for this CPU, and takes about an hour on
-two cores. Files and figures are kept in the folder, so a second run makes only what was deleted.
+It needs llama-quantize and llama-imatrix on PATH, and takes about 45 minutes on two
+cores. Files and figures are kept in the folder, so a second run makes only what was deleted.
 """
 
 import argparse
@@ -35,10 +35,10 @@ from bench.report.calibration_tables import (
     quality_table,
 )
 
-_MIXES = ("Q4_0", "IQ4_NL", "Q4_K_M", "Q8_0")
+_MIXES = ("Q4_0", "Q4_K_M")
 _FILES = [
-    *((maker, mix) for maker in (PLAIN, IMATRIX, GG, CALIBRATED) for mix in _MIXES),
-    *((BITS, mix) for mix in ("Q4_0", "Q4_K_M")),
+    *((maker, mix) for maker in (PLAIN, IMATRIX, GG, CALIBRATED, BITS) for mix in _MIXES),
+    *((maker, "IQ4_NL") for maker in (IMATRIX, CALIBRATED)),
 ]
 
 

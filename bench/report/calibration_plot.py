@@ -20,18 +20,20 @@ _LOOKS = {
 
 
 def save_quality_plot(files: Sequence[FileQuality], path: Path) -> None:
+    """Of the mixes that every maker has a file of."""
+    mixes = {file["mix"] for file in files if file["maker"] == PLAIN}
     with matplotlib.rc_context(SVG_SETTINGS):
         figure = Figure(figsize=(7.2, 4.4), layout="constrained")
         axes = figure.subplots()
         for maker, looks in _LOOKS.items():
-            own = [file for file in files if file["maker"] == maker]
+            own = [file for file in files if file["maker"] == maker and file["mix"] in mixes]
             sizes = [file["nbytes"] / 1e6 for file in own]
             axes.plot(sizes, [file["divergence"] for file in own], label=maker, lw=1, **looks)
         for file in (file for file in files if file["maker"] == PLAIN):
             point = file["nbytes"] / 1e6, file["divergence"]
             axes.annotate(file["mix"], point, (7, 1), textcoords="offset points", size=8)
         axes.set(xlabel="file size, MB", ylabel="KL divergence from F16", yscale="log")
-        axes.set_yticks(ticks := [0.001, 0.003, 0.01, 0.03, 0.1, 0.3], map(str, ticks))
+        axes.set_yticks(ticks := [0.005, 0.01, 0.02, 0.05, 0.1, 0.2], map(str, ticks))
         axes.set_title("SmolLM2-135M-Instruct in llama.cpp, on prose, code and chat", loc="left")
         axes.margins(x=0.08)
         axes.grid(axis="y", color="#E5E5E5")
