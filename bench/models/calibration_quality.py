@@ -31,6 +31,7 @@ from bench.report.calibration_tables import (
     GG,
     IMATRIX,
     PLAIN,
+    RECORD,
     FileQuality,
     quality_table,
 )
@@ -162,4 +163,4 @@ def run(args: argparse.Namespace) -> None:
     files = [workshop.quality(*file) for file in _FILES if re.search(args.pattern, " ".join(file))]
     terminal.console.print(Markdown(quality_table(files)))
     if args.json:
-        records.save(args.json, document | {"calibration-quality": files})
+        records.save(args.json, document | {RECORD: files})

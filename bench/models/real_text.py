@@ -49,7 +49,7 @@ def _code() -> list[str]:
 
 def _dialogues() -> list[list[str]]:
     """Each first line once."""
-    import yaml
+    import yaml  # type: ignore[import-untyped]  # transformers brings it
 
     wheel, found = _wheel("chatterbot_corpus"), dict[str, list[str]]()
     for name in sorted(name for name in wheel.namelist() if "/english/" in name):
@@ -61,7 +61,9 @@ def _dialogues() -> list[list[str]]:
 
 @functools.cache
 def _documents(kind: str, part: Part) -> list[Any]:
-    documents: list[Any] = {"prose": _prose, "code": _code, "chat": _dialogues}[kind]()
+    documents: list[Any] = (
+        _dialogues() if kind == "chat" else _code() if kind == "code" else _prose()
+    )
     random.Random(0).shuffle(documents)
     return [each for number, each in enumerate(documents) if number % 8 in _EIGHTHS[part]]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from bench.report.calibration_tables import BITS, CALIBRATED, GG, IMATRIX, PLAIN
 from bench.report.plots import STYLES, SVG_SETTINGS
 
 _OURS, _THEIRS = STYLES["gg"][0], STYLES["ggml"][0]
-_LOOKS = {
+_LOOKS: dict[str, dict[str, Any]] = {
     PLAIN: {"color": _THEIRS, "marker": "v", "linestyle": ":", "markerfacecolor": "white"},
     IMATRIX: {"color": _THEIRS, "marker": "v"},
     GG: {"color": _OURS, "marker": "o", "linestyle": ":", "markerfacecolor": "white"},

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from bench.report.markdown import table
+from bench.report.pages import NOT_MEASURED, Machines
 
+RECORD = "calibration-quality"
 PLAIN, IMATRIX = "llama-quantize", "llama-quantize with an imatrix"
 GG, CALIBRATED, BITS = "gg", "gg --calibrate", "gg --bits"
 
@@ -19,7 +21,14 @@ class FileQuality(TypedDict):
     kinds: dict[str, float]
 
 
+def measured(machines: Machines) -> list[FileQuality]:
+    """From the first machine that has them, since quality hardly depends on that."""
+    return next((each[RECORD] for each in machines.values() if RECORD in each), [])
+
+
 def quality_table(files: Sequence[FileQuality]) -> str:
+    if not files:
+        return NOT_MEASURED
     peers = {file["mix"]: file["divergence"] for file in files if file["maker"] == IMATRIX}
     mixes = list(dict.fromkeys(file["mix"] for file in files))
     rows = [
@@ -33,5 +42,5 @@ def quality_table(files: Sequence[FileQuality]) -> str:
         ]
         for file in sorted(files, key=lambda file: mixes.index(file["mix"]))
     ]
-    kinds = list(files[0]["kinds"]) if files else []
+    kinds = list(files[0]["kinds"])
     return table(["file", "made by", "MB", "KL divergence", *kinds, "over the imatrix's"], rows, 2)

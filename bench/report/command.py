@@ -5,13 +5,19 @@ import sys
 from pathlib import Path
 
 from bench.harness import records
-from bench.report import guide, markdown, pages
+from bench.report import calibration_tables, guide, markdown, pages
 from bench.report.tables import group_of, what_of
 from bench.rows import scaling
 
 ROOT = Path(__file__).parents[2]
 RESULTS = "bench/results"
-MARKED_PAGES = ("docs/performance.md", "README.md", "docs/search.md", "docs/torch.md")
+MARKED_PAGES = (
+    "docs/performance.md",
+    "README.md",
+    "docs/search.md",
+    "docs/torch.md",
+    "docs/calibration.md",
+)
 # The machine that the guide is about. The full tables show every results file.
 MAIN_MACHINE = "zen5"
 
@@ -43,6 +49,7 @@ def _report(root: Path, check: bool) -> int:
             print(f"{path} is out of date: run python -m bench report", file=sys.stderr)
         return int(bool(stale))
 
+    from bench.report.calibration_plot import save_quality_plot
     from bench.report.plots import save_plot
     from bench.report.quantizer_plot import save_error_plot
 
@@ -51,6 +58,8 @@ def _report(root: Path, check: bool) -> int:
         save_plot(results, subtitle, root / "docs" / plots[name])
     if "quantize-error" in main:
         save_error_plot(main["quantize-error"], root / "docs/plots/quantize-error.svg")
+    if files := calibration_tables.measured(machines):
+        save_quality_plot(files, root / "docs/plots/calibration.svg")
     for path in stale:
         path.write_text(new[path], encoding="utf-8")
     print(f"Wrote {len(plots)} plots and {len(stale)} pages.")

@@ -2,7 +2,7 @@
 
 from bench.harness import import_time
 from bench.harness.records import Document
-from bench.report import markdown, search_table, standings, tables, torch_tables
+from bench.report import calibration_tables, markdown, search_table, standings, tables, torch_tables
 from bench.report.pages import NOT_MEASURED, Machines, hardware
 from gg._timing import format_seconds
 
@@ -54,5 +54,6 @@ def sections(machines: Machines, main: Document, plots: dict[str, str]) -> dict[
         "plots": "\n".join(images) or NOT_MEASURED,
         "import": _import(main),
         "search": search_table.choices(main),
+        "calibration": calibration_tables.quality_table(calibration_tables.measured(machines)),
         **torch_tables.sections(machines),
     }

@@ -35,6 +35,7 @@ def test_it_beats_a_calibrated_mix_of_its_size(tmp_path, tiny):
     assert "general.file_type" not in gg.checkpoint.open(chosen).metadata
 
 
+@pytest.mark.full
 def test_its_prices_are_what_each_tensor_costs(tmp_path, tiny):
     report = convert(tiny.folder, tmp_path / "no.gguf", bits=5, text=tiny.text, dry_run=True)
     prices = {c["name"]: c["divergences"]["Q5_0"] for c in report["calibration"]["choices"]}
@@ -46,6 +47,7 @@ def test_its_prices_are_what_each_tensor_costs(tmp_path, tiny):
         assert 0.5 < prices[name] / divergence(tiny.model, tiny.folder, path) < 2
 
 
+@pytest.mark.full
 def test_a_tensor_without_effect_gets_the_smallest_type(tmp_path, tiny):
     model = save_model(tmp_path / "model")
     model.model.layers[0].mlp.down_proj.weight.mul_(1e-3)

@@ -20,7 +20,7 @@ from model_makers import normal
 import gg.checkpoint
 from gg.checkpoint import convert
 
-QUICK_FAMILIES = ("qwen3_moe", "gemma4_text", "gpt2", "bert")
+QUICK_FAMILIES = ("qwen3_moe", "bert")
 FORMATS = ("Q8_0", "Q6_K", "Q5_1", "Q5_0", "Q5_K", "Q4_1", "Q4_0", "Q4_K", "IQ4_NL", "IQ4_XS")
 FORMATS += ("MXFP4", "Q3_K", "Q2_K")
 
@@ -74,6 +74,24 @@ def test_every_format_gains(tmp_path, tiny, format):
     assert ratio < 0.8
 
 
+@pytest.mark.full
+def test_a_rerankers_head_is_calibrated_too(tmp_path, tiny):
+    options = {"loader": "AutoModelForSequenceClassification", "num_labels": 1}
+    save_model(tmp_path / "model", "bert", **options)
+    report = convert(tmp_path / "model", tmp_path / "m.gguf", bits=12, text=tiny.text)
+    assert report["calibration"]["uncalibrated_tensors"] == []
+    assert all(choice["divergences"] for choice in report["calibration"]["choices"])
+
+
+@pytest.mark.full
+def test_two_runs_on_several_threads_give_the_same_file(tmp_path, short_own_text):
+    save_model(tmp_path / "model", hidden_size=256, intermediate_size=512, num_hidden_layers=1)
+    gg.cpu.set_num_threads(2)
+    for name in ("a.gguf", "b.gguf"):
+        convert(tmp_path / "model", tmp_path / name, bits=4.5)
+    assert (tmp_path / "a.gguf").read_bytes() == (tmp_path / "b.gguf").read_bytes()
+
+
 def test_own_text_gains_and_gives_the_same_file_twice(tmp_path, tiny, short_own_text):
     ratio, report = gain(tiny.model, tiny.folder, None)
     assert ratio < 0.9
@@ -89,6 +107,7 @@ def test_own_text_gains_and_gives_the_same_file_twice(tmp_path, tiny, short_own_
     assert torch.get_num_threads() == threads
 
 
+@pytest.mark.full
 def test_a_gguf_of_floats_gives_the_blocks_that_its_folder_does(tmp_path, tiny):
     convert(tiny.folder, tmp_path / "f32.gguf", "float32")
     for name, source in (("a.gguf", tiny.folder), ("b.gguf", tmp_path / "f32.gguf")):
@@ -96,6 +115,7 @@ def test_a_gguf_of_floats_gives_the_blocks_that_its_folder_does(tmp_path, tiny):
     np.testing.assert_equal(blocks(tmp_path / "a.gguf"), blocks(tmp_path / "b.gguf"))
 
 
+@pytest.mark.full
 def test_an_adapter_is_merged_first(tmp_path, tiny):
     a, b, up = normal(4, 64) / 2, normal(96, 4, seed=1) / 2, "model.layers.0.mlp.up_proj"
     factors = {f"{up}.lora_A.weight": a, f"{up}.lora_B.weight": b}
@@ -105,6 +125,7 @@ def test_an_adapter_is_merged_first(tmp_path, tiny):
     assert gain(model, tmp_path / "model", tiny.text, adapter=adapter)[0] < 0.7
 
 
+@pytest.mark.full
 def test_kept_tensors_stay_and_later_ones_still_gain(tmp_path, tiny):
     ratio, _ = gain(tiny.model, tiny.folder, tiny.text, keep=["blk.0.attn_*", "*ffn_down*"])
     assert ratio < 0.7
@@ -145,6 +166,7 @@ def test_an_expert_that_no_token_chose_is_rounded_as_usual_and_reported(tmp_path
         assert same == [False, False, True, False]
 
 
+@pytest.mark.full
 def test_fewer_tokens_than_columns_do_no_worse_than_the_diagonal(tmp_path, monkeypatch):
     model = save_model(tmp_path / "model", intermediate_size=1024, num_hidden_layers=1)
     text = save_text(tmp_path / "short.txt", 400)
@@ -156,6 +178,7 @@ def test_fewer_tokens_than_columns_do_no_worse_than_the_diagonal(tmp_path, monke
     assert whole < diagonal
 
 
+@pytest.mark.full
 def test_one_input_channel_a_thousand_times_the_others(tmp_path, tiny, monkeypatch):
     def amplify(model):
         model.layers[0].mlp.up_proj.weight[7] *= 1000

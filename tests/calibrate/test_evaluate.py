@@ -48,6 +48,7 @@ def test_a_model_is_no_distance_from_itself_in_either_form(tmp_path, tiny, short
     assert (result["tokens"], result["text"]) == (4 * 127, "own")
 
 
+@pytest.mark.full
 def test_its_own_text_is_the_same_each_time_and_not_calibrations(tmp_path, tiny, monkeypatch):
     from gg._calibrate import writing
 

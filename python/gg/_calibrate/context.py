@@ -57,7 +57,8 @@ class Context:
     def backward(self, result: Tensor, gradient: Tensor) -> None:
         """From a layer's result, and from what it left for the layers after it."""
         left = [(t, self._gradients.pop(key)) for key, t in self._written if key in self._gradients]
-        torch.autograd.backward(*zip((result, gradient), *left, strict=True))
+        tensors, gradients = zip((result, gradient), *left, strict=True)
+        torch.autograd.backward(tensors, gradients)
         for key, tensor in self._read:
             if tensor.grad is not None:
                 self._gradients[key] = self._gradients.get(key, 0) + tensor.grad

@@ -215,7 +215,7 @@ class Network:
 
         def stand_in(hidden: Tensor, *args: Any, **kwargs: Any) -> Tensor:
             states.append(hidden)
-            calls.append({**dict(enumerate(args)), **kwargs})
+            calls.append(dict([*enumerate(args), *kwargs.items()]))
             if len(calls) == len(self._layers):
                 raise Stop
             return hidden

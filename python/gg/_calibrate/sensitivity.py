@@ -34,7 +34,7 @@ class _Product(torch.autograd.Function):
         return times(x, matrix.values)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Any:
         x, matrix, record = context.kept
         del context.kept
         record(matrix, x, gradient)
@@ -68,7 +68,8 @@ class Sensitivity(Source):
             if matrix not in self._grams:
                 self._grams[matrix] = torch.zeros(matrix.shape[0] // size, size, size)
             # A few tokens have most of the gradient, and others will in another text.
-            blocks = transposed(torch.nn.functional.normalize(gradient, eps=1e-30)).split(size)  # type: ignore[no-untyped-call]
+            directions = torch.nn.functional.normalize(gradient, eps=1e-30)
+            blocks = transposed(directions).view(-1, size, len(gradient))
             for gram, rows in zip(self._grams[matrix], blocks, strict=True):
                 add_lower_gram(gram, rows)
             squares = gradient.square().sum(1)
@@ -110,7 +111,7 @@ class Sensitivity(Source):
     def _back(
         self, block: Block, hidden: Tensor, context: Context, seed: Tensor | np.random.Generator
     ) -> Tensor:
-        with torch.enable_grad(), self._network.observed_by(self):  # type: ignore[no-untyped-call]
+        with torch.enable_grad(), self._network.observed_by(self):
             result = block.run(hidden.requires_grad_(), context)
         gradient = seed if isinstance(seed, Tensor) else self._draw(result.detach(), seed)
         context.backward(result, gradient)
@@ -121,7 +122,7 @@ class Sensitivity(Source):
         """The gradient at the model's output."""
         if not self._network.subject.is_generative:  # The divergence is then a squared error.
             noise = torch.from_numpy(random.standard_normal(result.shape, np.float32))
-            return noise / result.norm(dim=-1).mean().clamp_min(1.0)
+            return noise / max(float(result.norm(dim=-1).mean()), 1.0)
         gradient = torch.empty_like(result)
         for first in range(0, result.shape[1], _LOGIT_ROWS):
             logits, rows = (each[0, first : first + _LOGIT_ROWS] for each in (result, gradient))
@@ -132,7 +133,7 @@ class Sensitivity(Source):
     def _back_to_embedding(self, ids: Tensor, gradient: Tensor) -> None:
         network = self._network
         rows = super().look_up(network.embedding, ids[None]).requires_grad_()
-        with torch.enable_grad(), network.observed_by(_GivenRows(network.embedding, rows)):  # type: ignore[no-untyped-call]
+        with torch.enable_grad(), network.observed_by(_GivenRows(network.embedding, rows)):
             hidden, _ = network.first_calls(ids)
         gradient = torch.autograd.grad(hidden, rows, gradient)[0][0]
         self._usage(network.embedding).add_look_up(ids, gradient)

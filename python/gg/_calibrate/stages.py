@@ -43,8 +43,8 @@ def stages_of(network: Network, block: Block, hidden: Tensor, context: Context) 
     probe = _Probe()
     with ExitStack() as stack:
         stack.enter_context(network.observed_by(probe))
-        for part in block.parts:
-            stack.enter_context(part.register_forward_hook(probe.note_result))
+        for child in block.parts:
+            stack.enter_context(child.register_forward_hook(probe.note_result))
         result = block.run(hidden, context)
 
     groups: dict[object, list[Tap]] = {}
