@@ -185,6 +185,7 @@ def rewritten(path, change):
     ("name", "joined", "parts"),
     [
         ("qwen2", "attn_qkv.bias", ["attn_q.bias", "attn_k.bias", "attn_v.bias"]),
+        ("gemma4_text", "attn_qkv.weight", ["attn_q.weight", "attn_k.weight", "attn_v.weight"]),
         ("llama", "attn_qkv.weight", ["attn_q.weight", "attn_k.weight", "attn_v.weight"]),
         ("qwen3_5_text", "attn_qkv_gate.weight", ["attn_qkv.weight", "attn_gate.weight"]),
         ("qwen3_moe", "ffn_gate_up_exps.weight", ["ffn_gate_exps.weight", "ffn_up_exps.weight"]),
@@ -193,7 +194,8 @@ def rewritten(path, change):
 )
 def test_a_file_may_join_what_gg_splits_and_split_what_it_joins(tmp_path, name, joined, parts):
     def change(tensors, _):
-        whole, pieces = f"blk.0.{joined}", [f"blk.0.{part}" for part in parts]
+        layer = f"blk.{int('gemma' in name)}"  # a full one
+        whole, pieces = f"{layer}.{joined}", [f"{layer}.{part}" for part in parts]
         axis = -1 if joined.endswith("bias") else -2
         if whole in tensors:
             tensors.update(zip(pieces, np.split(tensors.pop(whole), 2, axis), strict=True))

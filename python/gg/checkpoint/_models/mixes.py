@@ -9,14 +9,15 @@ from gg.checkpoint._formats.gguf_types import TYPES_BY_NAME
 from gg.checkpoint._formats.gguf_values import is_integer
 from gg.checkpoint._models.recipes import Recipe
 
-# For rows that aren't whole blocks of 256.
+# For rows that aren't whole blocks of their format.
 _IN_BLOCKS_OF_32 = {
     "Q2_K": "Q4_0",
     "Q3_K": "Q4_0",
     "Q4_K": "Q5_0",
     "Q5_K": "Q5_1",
     "Q6_K": "Q8_0",
-    "IQ4_XS": "IQ4_NL",
+    **dict.fromkeys(("IQ4_XS", "NVFP4"), "IQ4_NL"),
+    **dict.fromkeys(("TQ1_0", "TQ2_0", "Q1_0", "Q2_0"), "Q4_0"),
 }
 # Matrices that steer a model, or that llama.cpp uses in something other than a product.
 _SPARED = re.compile(

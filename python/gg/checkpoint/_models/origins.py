@@ -167,9 +167,9 @@ def _in_other_form(
             place.check_shape(name, with_rows(sum(counts)), place.shape)
             runs = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
             return [
-                Piece(
-                    each, with_rows(len(run)), None, *((run, None) if axis == -2 else (None, run))
-                )
+                Piece(each, with_rows(len(run)), rows=run)
+                if axis == -2
+                else Piece(each, with_rows(len(run)), columns=run)
                 for each, run in zip(names, runs, strict=True)
             ]
     return []

@@ -11,20 +11,16 @@ from gg.checkpoint._models.families.layouts import PLAIN
 from gg.checkpoint._models.families.schema import Key, Part, Rotary, Rule, Values, Wrapper, only
 from gg.checkpoint._models.settings import Settings, unrunnable
 
-_MOE, _EXTRA, _EXTRA_VOCABULARY = (
-    "enable_moe_block",
-    "hidden_size_per_layer_input",
-    "vocab_size_per_layer_input",
-)
+_MOE = "enable_moe_block"
+_EXTRA = "hidden_size_per_layer_input"
+_EXTRA_VOCABULARY = "vocab_size_per_layer_input"
 _EXPERT_KEYS = {
     **{"num_experts": "expert_count", "top_k_experts": "expert_used_count"},
     "moe_intermediate_size": "expert_feed_forward_length",
 }
-_EXPERTS, _EXPERT, _ALL_EXTRAS = (
-    ("num_experts",),
-    "moe_intermediate_size",
-    ("num_hidden_layers", _EXTRA),
-)
+_EXPERTS = ("num_experts",)
+_EXPERT = "moe_intermediate_size"
+_ALL_EXTRAS = ("num_hidden_layers", _EXTRA)
 (_Q, _K, _V, _O), (_Q_NORM, _K_NORM) = decoder.attention(), decoder.head_norms()
 
 _LAYER = (

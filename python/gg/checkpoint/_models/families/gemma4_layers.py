@@ -11,11 +11,9 @@ from gg.checkpoint._models.settings import Settings, shown, unrunnable
 
 HAS_KEYS, HAS_VALUES = "whether its layer has keys", "whether its layer has values"
 _HEADS, _WIDE, _SAME = "num_key_value_heads", "use_double_wide_mlp", "attention_k_eq_v"
-_FULL_SIZE, _FULL_HEADS, _SHARED = (
-    "global_head_dim",
-    "num_global_key_value_heads",
-    "num_kv_shared_layers",
-)
+_FULL_SIZE = "global_head_dim"
+_FULL_HEADS = "num_global_key_value_heads"
+_SHARED = "num_kv_shared_layers"
 _INNER_KEY, _HEADS_KEY = "feed_forward_length", "attention.head_count_kv"
 SETTINGS = {_WIDE, _SAME, _FULL_SIZE, _FULL_HEADS, "per_layer_config"}
 _FOR_FULL = (
@@ -117,6 +115,7 @@ def _read(keys: Settings, config: Settings) -> Values:
             raise FormatError(f"{key} has {len(value)} entries, for {len(types)} layers")
         return Settings({key: value[layer] if isinstance(value, list) else value}).count(key)
 
+    with_values = [f"blk.{types.index(FULL)}.attn_{part}.weight" for part in ("v", "qkv")]
     full = {"head_dim": keys.count(HEAD_KEYS[0]), _HEADS: at(_HEADS_KEY, -1)}
     return {
         "layer_types": types,
@@ -124,7 +123,7 @@ def _read(keys: Settings, config: Settings) -> Values:
         _WIDE: at(_INNER_KEY, -1) != at(_INNER_KEY, 0),
         _HEADS: at(_HEADS_KEY, types.index(SLIDING) if SLIDING in types else 0),
         "per_layer_config": {str(n): full for n, kind in enumerate(types) if kind == FULL},
-        _SAME: f"blk.{types.index(FULL)}.attn_v.weight" not in keys.get("tensors"),
+        _SAME: not any(name in keys.get("tensors") for name in with_values),
     }
 
 

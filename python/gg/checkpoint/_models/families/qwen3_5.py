@@ -20,11 +20,9 @@ from gg.checkpoint._models.families.schema import (
 from gg.checkpoint._models.settings import Settings, unrunnable
 from gg.checkpoint._sources.rearranged import Picks
 
-_LINEAR, _INTERVAL, _LAYERS = (
-    "linear_attention",
-    "full_attention_interval",
-    "attention.recurrent_layers",
-)
+_LINEAR = "linear_attention"
+_INTERVAL = "full_attention_interval"
+_LAYERS = "attention.recurrent_layers"
 _SECTIONS, _USUAL_SECTIONS = "rope.dimension_sections", [11, 11, 10]
 _KEY_HEADS, _HEADS = "linear_num_key_heads", "linear_num_value_heads"
 _KEY_HEAD, _HEAD = "linear_key_head_dim", "linear_value_head_dim"

@@ -28,12 +28,8 @@ QWEN3_MOE = QWEN3._replace(
     defaults={
         **DECODER.defaults,
         **{"max_position_embeddings": 32768, "num_key_value_heads": 4, "sliding_window": 4096},
-        **{
-            "norm_topk_prob": False,
-            "num_experts": 128,
-            "num_experts_per_tok": 8,
-            "intermediate_size": 6144,
-        },
+        **{"num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": False},
+        "intermediate_size": 6144,
     },
     layer=(
         *(ATTENTION_NORM, *decoder.attention(), *decoder.head_norms(), MLP_NORM),

@@ -9,11 +9,9 @@ from gg.checkpoint._models.families.layouts import Layout, Order
 from gg.checkpoint._models.families.schema import Key, Part, Rule, Values
 from gg.checkpoint._models.settings import Settings
 
-_ALL, _USED, _PAD_KEY = (
-    "max_position_embeddings",
-    "(max_position_embeddings - pad_token_id - 1)",
-    "tokenizer.ggml.padding_token_id",
-)
+_ALL = "max_position_embeddings"
+_USED = "(max_position_embeddings - pad_token_id - 1)"
+_PAD_KEY = "tokenizer.ggml.padding_token_id"
 _LAST_ROWS = Order(
     lambda count, config: np.arange(count) + config.count(_ALL) - count,
     lambda count, config: config.count(_ALL),
