@@ -313,6 +313,8 @@ class Sweep:
             # A step of the tokenizer goes by its stage's name, and an added token by that word.
             stage = place.partition("/")[0].replace("added_tokens_decoder", "added_tokens")
             names = {"added_tokens": "the added token", "pre_tokenizer": stage}.get(stage, key), key
+            if key == "byte_fallback":  # which makes it a tokenizer of another kind
+                names += ("SentencePiece BPE",)
             is_named = any(name in message for name in names) or message == self._earlier_refusal
             return "refused" if is_named else f"refused without its name: {message}"
         is_unknown = re.search(rf"gg doesn't know.*'{re.escape(key)}'", said)
