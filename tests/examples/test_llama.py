@@ -148,6 +148,13 @@ def test_other_models_are_refused(key, value, words):
         llama.Llama(file, 8)
 
 
+def test_a_weight_with_a_multiplier_is_refused():
+    file = small_model()
+    file["blk.0.ffn_up.scale"] = np.float32([2])
+    with pytest.raises(ValueError, match="multiplier"):
+        llama.Llama(file, 8)
+
+
 def test_a_full_context_is_refused_and_the_model_goes_on():
     model = llama.Llama(small_model(), 5)
     expected = all_logits(model, SMALL_TOKENS[:5], 5)[-1:]
