@@ -16,8 +16,17 @@ pytestmark = pytest.mark.full
 def their_divergences(reference, paths, text, *options):
     base = ("--kl-divergence-base", reference.with_suffix(".kld"), *options)
     tool("llama-perplexity", "-m", reference, "-f", text, "--no-escape", *base)
-    printed = ("".join(tool("llama-perplexity", "-m", p, "--kl-divergence", *base)) for p in paths)
-    return [float(re.search(r"Mean +KLD: +([\d.]+)", each)[1]) for each in printed]
+    return [printed_divergence("-m", path, "--kl-divergence", *base) for path in paths]
+
+
+def printed_divergence(*arguments):
+    """On a busy machine, it can exit before its logging thread has printed the summary."""
+    for _ in range(5):
+        if found := re.search(
+            r"Mean +KLD: +([\d.]+)", "".join(tool("llama-perplexity", *arguments))
+        ):
+            return float(found[1])
+    pytest.fail("llama-perplexity printed no divergence")
 
 
 @pytest.mark.parametrize("model_type", ["llama", "qwen3_moe", "gpt2"])

@@ -216,7 +216,8 @@ def load_gguf(path):
     state = {}
     for name, stored in files.tensors.items():
         values = torch.from_numpy(gg.cpu.cast(stored.read(), "float32"))
-        assert stored.columns is None
+        if stored.columns is not None:
+            values = values[..., stored.columns.argsort()]
         assert stored.multiplier is None
         state[name] = values.mT if stored.transposed else values
     with _without_random_weights():
