@@ -215,7 +215,10 @@ def load_gguf(path):
     (torch, transformers), files = libraries(), open_model(path)
     state = {}
     for name, stored in files.tensors.items():
-        values = torch.from_numpy(gg.cpu.cast(stored.read(), "float32"))
+        read = stored.read()  # Experts' gate and up come apart if their types differ.
+        parts = read if isinstance(read, tuple) else (read,)
+        parts = [torch.from_numpy(gg.cpu.cast(part, "float32")) for part in parts]
+        values = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         if stored.columns is not None:
             values = values[..., stored.columns.argsort()]
         assert stored.multiplier is None
