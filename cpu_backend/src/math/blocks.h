@@ -207,10 +207,11 @@ private:
         constexpr const Codebook& kBook = kFormat.codebook;
         const CodebookFields<Named, BlockWords> fields = {{b}};
         char nibbles[kValues / 2];
-        Factors factors = {};
+        // Shifted into words: Bochs gets AVX-512's insertion of a byte from memory wrong.
+        uint64_t factors[2] = {};
 #pragma GCC unroll 16
         for (unsigned group = 0; group < kValues / kGroup; group++) {
-            write<uint8_t>(reinterpret_cast<char*>(&factors) + group, fields.odd_factor(group));
+            factors[group / 8] |= uint64_t{fields.odd_factor(group)} << group % 8 * 8;
 #pragma GCC unroll 4
             for (unsigned i = 0; i < kGroup / 8; i++) {
                 const auto entry = [&](unsigned j) {
@@ -223,12 +224,14 @@ private:
                       little_endian<uint32_t>(reinterpret_cast<const char*>(&codes)));
             }
         }
-        __asm__("" : "+m"(nibbles), "+m"(factors));  // inserting them into vectors costs more
+        __asm__("" : "+m"(nibbles));  // inserting them into vectors costs more
         for (unsigned i = 0; i < kValues; i += kByteLanes) {
             write<Bytes>(parts.levels + i,
                          look_up(kFormat.table, short_run_bits<4, 4>(nibbles, i)));
         }
-        write_multiples(parts.scales, scale(b) * kBook.unit, factors, 0);
+        for (uint64_t& word : factors)
+            word = little_endian<uint64_t>(reinterpret_cast<char*>(&word));
+        write_multiples(parts.scales, scale(b) * kBook.unit, read<Factors>(factors), 0);
     }
 
     static float scale(const char* b) {
