@@ -9,8 +9,10 @@ import gg
 from compare import assert_same_bits, assert_same_values
 from float_formats import COMPUTE_TYPES, FLOAT_TYPES, exact, rounded
 from gg import base, cpu
+from gg._quantized import WRITABLE_FORMATS
 from layouts import any_layout
 from processes import linux_only, run_python
+from weights import random_weight
 
 METRICS = ["dot", "cosine", "l2"]
 FLOATS = [name for name in FLOAT_TYPES if name != "float64"]
@@ -77,7 +79,10 @@ def assert_same(results, expected):
 @pytest.mark.parametrize("kind", FLOATS + BLOCKS)
 def test_every_kind_of_table(isa, kind):
     d = 256 if kind in BLOCKS else 131
-    table = stored(normal(203, d) * np.linspace(0.5, 2, 203, dtype=np.float32)[:, None], kind)
+    if kind in BLOCKS and kind not in WRITABLE_FORMATS:
+        table = random_weight(kind, 203, d)
+    else:
+        table = stored(normal(203, d) * np.linspace(0.5, 2, 203, dtype=np.float32)[:, None], kind)
     for metric in METRICS:
         for m in (1, 3, 21):
             check(normal(m, d, seed=m), table, 4, metric)

@@ -56,16 +56,19 @@ inline Bytes spread_bits(const char* p, int64_t /*at*/, uint8_t value) {
 #endif
 }
 #else
-inline Bytes look_up(const int8_t* table, Bytes index) {
 #if defined(__aarch64__)
+inline Bytes look_up(const int8_t* table, Bytes index) {
     return reinterpret_cast<Bytes>(
         vqtbl1q_s8(vld1q_s8(table), reinterpret_cast<uint8x16_t>(index)));
+}
 #else
+// Out of line, or each use would keep a few hundred bytes of the stack.
+GG_KERNEL inline Bytes look_up(const int8_t* table, Bytes index) {
     Bytes found = {};
     for (int i = 0; i < kByteLanes; i++) found[i] = table[index[i]];
     return found;
-#endif
 }
+#endif
 inline Bytes split_nibbles(const char* p, int64_t at) {
     return bit_field(read<Bytes>(p), at / 4, 4);
 }
