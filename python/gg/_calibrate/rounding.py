@@ -53,7 +53,6 @@ class Coupling:
                 shares[later, group] = (own @ inverse[group, later]).T
             spread = shares + identity
             left += float((times(gram[rows][:, rows], spread.T) * spread).sum())
-            self.damping = damping
         self.remaining = left / max(float(diagonal.sum()), 1e-30)
         """The share of the harm that is left."""
 

@@ -1,12 +1,12 @@
 """Published models, and GGUF files made by llama.cpp's own tools."""
 
 import shutil
-import subprocess
 
 import gguf
 import numpy as np
 import pytest
 from downloads import download
+from llama_tools import tool
 from model_makers import INDEX, normal, peak_mib_of_gg, read_json, save_gguf
 
 import gg.base
@@ -17,13 +17,6 @@ pytestmark = pytest.mark.full
 
 MODELS = [("HuggingFaceTB/SmolLM2-135M-Instruct", "float16"), ("openai-community/gpt2", "bfloat16")]
 QUANTISATIONS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
-
-
-def run_tool(name, *arguments):
-    if not shutil.which(name):
-        pytest.skip(f"{name} is not on PATH")
-    result = subprocess.run([name, *arguments], capture_output=True, check=False)
-    assert result.returncode == 0, result.stderr.decode(errors="replace")
 
 
 @pytest.mark.parametrize(("model", "dtype"), MODELS)
@@ -104,7 +97,7 @@ def assert_dequantises_as_in_gguf(checkpoint, path):
 @pytest.mark.parametrize("format", QUANTISATIONS)
 def test_a_file_made_by_llama_quantize(tmp_path, float_gguf, format):
     path = tmp_path / "q.gguf"
-    run_tool("llama-quantize", "--pure", float_gguf, path, format, "1")
+    tool("llama-quantize", "--pure", float_gguf, path, format, "1")
     checkpoint = gg.checkpoint.open(path)
     assert checkpoint["blk.0.ffn_up.weight"].format == format
     assert_dequantises_as_in_gguf(checkpoint, path)
@@ -112,9 +105,9 @@ def test_a_file_made_by_llama_quantize(tmp_path, float_gguf, format):
 
 def test_a_mixed_quantisation_split_by_llama_gguf_split(tmp_path, float_gguf):
     path = tmp_path / "whole.gguf"
-    run_tool("llama-quantize", float_gguf, path, "Q4_K_M", "1")
-    run_tool("llama-gguf-split", "--split-max-tensors", "4", path, tmp_path / "part")
+    tool("llama-quantize", float_gguf, path, "Q4_K_M", "1")
+    tool("llama-gguf-split", "--split-max-tensors", "4", path, tmp_path / "part")
     first = tmp_path / "part-00001-of-00003.gguf"
     assert_dequantises_as_in_gguf(gg.checkpoint.open(first), path)
-    run_tool("llama-gguf-split", "--merge", first, tmp_path / "merged.gguf")
+    tool("llama-gguf-split", "--merge", first, tmp_path / "merged.gguf")
     assert_dequantises_as_in_gguf(gg.checkpoint.open(tmp_path / "merged.gguf"), path)
