@@ -9,7 +9,8 @@
 //   dot_small      the same for codes from 0 to 127. If kPairedSums, a sum is two halves of 16 bits
 //                  that wrap: the lower for bytes 0 and 1, and the upper for bytes 2 and 3
 //   small_total    dot_small's sums as 32-bit integers
-//   dot_widened    if kPairedSums: dot_small, with sums of 32 bits
+//   dot_widened    if kPairedSums: dot_small, with sums of 32 bits. Both then also take a code of
+//                  128, and an x of -128
 //   dot_bf16       if kHasBf16Dot
 //   gather_words   table[index_of(lane)]
 //   even_lanes     of one float vector and then of another; odd_lanes likewise

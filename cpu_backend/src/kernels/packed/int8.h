@@ -14,6 +14,7 @@ namespace {
 
 enum class Sums {
     kPaired,   // dot_small's, for a whole group
+    kSmall,    // the same, where they fit without taking the codes' offset away first
     kWidened,  // dot_small's, added up in 32 bits
     kFull,     // dot_full's
 };
@@ -31,13 +32,20 @@ struct Int8Tiles {
     // Sums that start from kRounder's bits are floats already, and a fused product takes it away
     // again exactly. That spares one of a group's three float operations, and changes only the sign
     // of a zero, which every way drops at the end.
-    static constexpr bool kBiased = kHasF16 && !kPairedSums && !kHasMinimum;
+    static constexpr bool kBiased = kHasF16 && kSums != Sums::kPaired && !kHasMinimum;
+    // Where dot_full would move signs to x, a code is expanded to its magnitude and a mask that
+    // flips x's bits, which is cheaper. A flipped x is -x - 1, so the sums start from what is lost.
+    static constexpr bool kFlips = kPairedSums && kSums == Sums::kFull;
+    static_assert(!kFlips || kBiased);
     static constexpr bool kHasSecond = kHasMinimum || kBiased;
-    // An expanded step has kVectors vectors for each quad, for the scales and for any second
-    // factors.
+    // An expanded step has lines of kVectors vectors: one for each quad, any masks, the scales, any
+    // second factors, and any starts.
+    static constexpr int kScaleLine = kFlips ? 2 * kQuads : kQuads;
+    static constexpr int kStartLine = kScaleLine + (kHasSecond ? 2 : 1);
     static constexpr int64_t kLineBytes = kVectors * kVectorBytes;
-    static constexpr int64_t kStepBytes = (kQuads + (kHasSecond ? 2 : 1)) * kLineBytes;
-    static constexpr int64_t kSliceSteps = (kVectors == 3 ? 576 : 768) / kStep;
+    static constexpr int64_t kStepBytes = (kStartLine + (kFlips ? 1 : 0)) * kLineBytes;
+    static constexpr int64_t kSliceValues = kFlips ? 4096 / lanes() : kVectors == 3 ? 576 : 768;
+    static constexpr int64_t kSliceSteps = kSliceValues / kStep;
     static_assert(kSliceSteps * kStepBytes <= kExpandedBytes);
 
     static int64_t slice_steps(int64_t steps, int64_t block_steps, int64_t rows) {
@@ -52,10 +60,14 @@ struct Int8Tiles {
         return kSums == Sums::kFull ? dot_full(sums, codes, x) : dot_small(sums, codes, x);
     }
 
+    static U32 start(const Record& x) { return splat_bits(kSums == Sums::kSmall ? 0 : x.start); }
+
     // `second` is second_factor's.
     static F32 add_group(F32 y, U32 sums, F32 scale, F32 second, const Record& x) {
+        if constexpr (kSums == Sums::kPaired || kSums == Sums::kSmall) sums = small_total(sums);
+        if constexpr (kSums == Sums::kSmall && kBiased) sums = add(sums, splat_bits(x.start));
         if constexpr (kBiased) return fma(fma(scale, as_float(sums), second), splat(x.scale), y);
-        F32 sum = to_float(kSums == Sums::kPaired ? small_total(sums) : sums);
+        F32 sum = to_float(sums);
         if constexpr (kCentre != 0) sum = fma(splat(kCentre), splat(x.sum), sum);
         const F32 scaled =
             kHasMinimum ? fma(scale, sum, mul(second, splat(x.sum))) : mul(scale, sum);
@@ -79,7 +91,8 @@ struct Int8Tiles {
             fetch = tile.columns.wrapped(fetch);
             U32 sums[kHeight][kWidth];
             unrolled<kHeight>([&](int r) {
-                unrolled<kWidth>([&](int v) { sums[r][v] = splat_bits(x[r].start); });
+                unrolled<kWidth>(
+                    [&](int v) { sums[r][v] = kFlips ? line(kStartLine, v) : start(x[r]); });
             });
 #pragma GCC unroll 8
             for (int quad = 0; quad < kQuads; quad++) {
@@ -87,18 +100,27 @@ struct Int8Tiles {
                 if (quad * kCacheLine < kHeight * int64_t{sizeof(Record)}) {
                     prefetch(x->codes, tile.x_ahead + quad * kCacheLine);
                 }
-                U32 codes[kWidth];
-                unrolled<kWidth>([&](int v) { codes[v] = line(quad, v); });
+                U32 codes[kWidth], masks[kWidth];
+                unrolled<kWidth>([&](int v) {
+                    codes[v] = line(quad, v);
+                    if (kFlips) masks[v] = line(kQuads + quad, v);
+                });
                 unrolled<kHeight>([&](int r) {
                     const U32 four = splat_quad(x[r].codes + 4 * quad);
-                    unrolled<kWidth>([&](int v) { sums[r][v] = dot(sums[r][v], codes[v], four); });
+                    unrolled<kWidth>([&](int v) {
+                        if constexpr (kFlips) {
+                            sums[r][v] = dot_widened(sums[r][v], codes[v], bit_xor(four, masks[v]));
+                        } else {
+                            sums[r][v] = dot(sums[r][v], codes[v], four);
+                        }
+                    });
                 });
             }
             unrolled<kHeight>([&](int r) {
                 unrolled<kWidth>([&](int v) {
-                    const F32 second = kHasSecond ? as_float(line(kQuads + 1, v)) : zero();
+                    const F32 second = kHasSecond ? as_float(line(kScaleLine + 1, v)) : zero();
                     y[r][v] =
-                        add_group(y[r][v], sums[r][v], as_float(line(kQuads, v)), second, x[r]);
+                        add_group(y[r][v], sums[r][v], as_float(line(kScaleLine, v)), second, x[r]);
                 });
             });
         }
@@ -112,7 +134,10 @@ template <class Block>
 struct Int8Method {
     // Half of a group's products are summed in 16 bits.
     static constexpr bool kFits = (Block::kLargestCode - Block::kOffset) * Block::kGroup <= 512;
+    static constexpr bool kIsSmall = Block::kLargestCode * Block::kGroup <= 512;
+    static_assert(!Block::kHasMinimum || Block::kOffset == 0);
     static constexpr Sums kSums = !kPairedSums || Block::kIsFull ? Sums::kFull
+                                  : kIsSmall                     ? Sums::kSmall
                                   : kFits || Block::kOffset == 0 ? Sums::kPaired
                                                                  : Sums::kWidened;
     static constexpr int kCentre =
@@ -158,11 +183,23 @@ struct Int8Method {
                         store32(step + i * Tiles::kLineBytes, line, Whole{});
                     };
                     const auto codes = block.group(group);
-                    unrolled<Tiles::kQuads>([&](int quad) { put_line(quad, codes[quad]); });
+                    if constexpr (Tiles::kFlips) {
+                        U32 lost = splat_bits(0);
+                        unrolled<Tiles::kQuads>([&](int quad) {
+                            const auto mask = same_bits<U32>(same_bits<Words8>(codes[quad]) < 0);
+                            const U32 magnitudes = sub_bytes(bit_xor(codes[quad], mask), mask);
+                            put_line(quad, magnitudes);
+                            put_line(Tiles::kQuads + quad, mask);
+                            lost = dot_small(lost, magnitudes, mask);
+                        });
+                        put_line(Tiles::kStartLine, sub(bits(splat(kRounder)), small_total(lost)));
+                    } else {
+                        unrolled<Tiles::kQuads>([&](int quad) { put_line(quad, codes[quad]); });
+                    }
                     const F32 scale = block.scale(group);
-                    put_line(Tiles::kQuads, bits(scale));
+                    put_line(Tiles::kScaleLine, bits(scale));
                     if (Tiles::kHasSecond)
-                        put_line(Tiles::kQuads + 1, bits(second_factor(scale, b, group)));
+                        put_line(Tiles::kScaleLine + 1, bits(second_factor(scale, b, group)));
                 });
             }
         }
@@ -189,7 +226,7 @@ struct Int8Method {
                     unrolled<kRowVectors>([&](int v) {
                         const Fields b = columns.fields(v, at);
                         const auto codes = blocks[v].group(group);
-                        U32 sums = splat_bits(x->start);
+                        U32 sums = Tiles::start(*x);
                         unrolled<Tiles::kQuads>([&](int quad) {
                             sums = Tiles::dot(sums, codes[quad], splat_quad(x->codes + 4 * quad));
                         });
