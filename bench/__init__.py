@@ -1,4 +1,4 @@
-"""gg beside its peers. `python -m bench --help` starts here; docs/performance.md has the method.
+"""gg beside its peers. `python -m bench --help` starts here.
 
 To add rows, write a module in bench/rows. It is found by itself, and needs:
 

@@ -1,4 +1,4 @@
-"""gg beside its peers. Each command has its own --help, and docs/performance.md has the method."""
+"""gg beside its peers. Each command has a --help. The method: docs/reference/performance.md."""
 
 import argparse
 import importlib

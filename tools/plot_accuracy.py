@@ -1,4 +1,4 @@
-"""Plots the float32 activations' error beside torch's, for docs/accuracy.md.
+"""Plots the float32 activations' error beside torch's, for docs/reference/accuracy.md.
 
 pip install ".[bench]" && python tools/plot_accuracy.py
 """

@@ -12,11 +12,11 @@ from bench.rows import scaling
 ROOT = Path(__file__).parents[2]
 RESULTS = "bench/results"
 MARKED_PAGES = (
-    "docs/performance.md",
+    "docs/reference/performance.md",
     "README.md",
-    "docs/search.md",
-    "docs/torch.md",
-    "docs/calibration.md",
+    "docs/guides/search.md",
+    "docs/guides/torch.md",
+    "docs/guides/calibration.md",
 )
 # The machine that the guide is about. The full tables show every results file.
 MAIN_MACHINE = "zen5"
@@ -39,7 +39,7 @@ def _report(root: Path, check: bool) -> int:
     machines = {name: records.load(root / RESULTS / f"{name}.jsonl") for name in names}
     main = machines[MAIN_MACHINE]
     sweeps = _sweeps(main)
-    plots = {name: f"plots/{name}.svg" for name in sweeps}
+    plots = {name: f"../plots/{name}.svg" for name in sweeps}
     texts = guide.sections(machines, main, plots)
     new = {root / page: markdown.fill(_read(root / page), texts) for page in MARKED_PAGES}
     new |= {root / RESULTS / name: text for name, text in pages.pages(machines).items()}
@@ -55,7 +55,7 @@ def _report(root: Path, check: bool) -> int:
 
     subtitle = "one core of {cpu}, {isa}".format(**main["machine"])
     for name, results in sweeps.items():
-        save_plot(results, subtitle, root / "docs" / plots[name])
+        save_plot(results, subtitle, root / f"docs/plots/{name}.svg")
     if "quantize-error" in main:
         save_error_plot(main["quantize-error"], root / "docs/plots/quantize-error.svg")
     if files := calibration_tables.measured(machines):

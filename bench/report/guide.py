@@ -1,4 +1,4 @@
-"""What goes between each pair of markers in the README and docs/performance.md."""
+"""What goes between each pair of markers in the README and docs/reference/performance.md."""
 
 from bench.harness import import_time
 from bench.harness.records import Document
@@ -44,7 +44,7 @@ def _import(document: Document) -> str:
 
 
 def sections(machines: Machines, main: Document, plots: dict[str, str]) -> dict[str, str]:
-    """`plots` maps a plot's name to its path from docs/."""
+    """`plots` maps a plot's name to its path from performance.md."""
     images = [f"![{name}: throughput against size]({path})" for name, path in plots.items()]
     return {
         "headline": _headline(main),

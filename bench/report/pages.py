@@ -20,7 +20,7 @@ _HOW_TO_READ = (
     "A ratio is gg's speed over the other's: the median over the rounds, with the quartiles in "
     "brackets. It is against the fastest peer, unless the target names another. K is 1,024 and M "
     "is 1,048,576. An empty cell means that the library lacks the operation or isn't raced there. "
-    "[Performance](../../docs/performance.md) has the method."
+    "[Performance](../../docs/reference/performance.md) has the method."
 )
 
 

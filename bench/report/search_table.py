@@ -1,4 +1,4 @@
-"""The table in docs/search.md: time, bytes and recall for each way of storing embeddings."""
+"""The table in docs/guides/search.md: time, bytes and recall for each way of storing embeddings."""
 
 from bench.harness.records import Document
 from bench.report import markdown

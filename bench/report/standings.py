@@ -22,7 +22,7 @@ def _groups(machines: pages.Machines) -> Iterator[tuple[str, _ByMachine]]:
             found = {n: [r for r in raced[n] if tables.group_of(r) == section.group] for n in raced}
             if any(found.values()):
                 yield (
-                    f"[{page.replace('_', ' ')}](../bench/results/{page}.md): {section.title}",
+                    f"[{page.replace('_', ' ')}](../../bench/results/{page}.md): {section.title}",
                     found,
                 )
 

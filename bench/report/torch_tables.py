@@ -1,4 +1,4 @@
-"""The tables of docs/torch.md, from the machines that have run `python -m bench torch`."""
+"""The tables of docs/guides/torch.md, from the machines that have run `python -m bench torch`."""
 
 from collections.abc import Callable
 

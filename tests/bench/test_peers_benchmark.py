@@ -192,8 +192,8 @@ def test_every_group_of_rows_is_right_and_can_be_reported(tmp_path):
     pytest.importorskip("matplotlib")
     path = tmp_path / RESULTS / f"{MAIN_MACHINE}.jsonl"
     path.parent.mkdir(parents=True)
-    (tmp_path / "docs").mkdir()
     for page in MARKED_PAGES:
+        (tmp_path / page).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / page, tmp_path / page)
     first_rows = {row.id.partition("/")[0]: f"^{row.id}$" for row in reversed(all_rows())}
     run = ["kernels", *first_rows.values(), "--rounds", 1, "--json", path]

@@ -42,10 +42,10 @@ if [[ $base == *.so* ]]; then
     cpu=$(find "$build" -name 'libgg_cpu.so*' -type f)
     expect "the libraries that base loads" "" \
         "$(readelf --dynamic "$base" | grep NEEDED | grep -vE 'lib[cm]\.so' || true)"
-    documented=$(grep -oE '\bgg_[a-z0-9_]+\(' "$root/docs/c-reference.md" | tr -d '(' | sort -u)
-    expect "base's exports, against docs/c-reference.md" "$(grep -v ^gg_cpu_ <<<"$documented")" \
+    documented=$(grep -oE '\bgg_[a-z0-9_]+\(' "$root/docs/reference/c-reference.md" | tr -d '(' | sort -u)
+    expect "base's exports, against docs/reference/c-reference.md" "$(grep -v ^gg_cpu_ <<<"$documented")" \
         "$(symbols --dynamic --defined-only "$base")"
-    expect "the backend's exports, against docs/c-reference.md" "$(grep ^gg_cpu_ <<<"$documented")" \
+    expect "the backend's exports, against docs/reference/c-reference.md" "$(grep ^gg_cpu_ <<<"$documented")" \
         "$(symbols --dynamic --defined-only "$cpu")"
     echo "both libraries' exports checked"
 fi

@@ -9,7 +9,7 @@ import pytest
 from processes import run_python
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 OPTIONAL_MODULES = ["torch", "jax", "dask", "distributed", "zarr", "safetensors", "gguf"]
 DOWNLOADERS = ["transformers", "sentence_transformers"]
 QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TQDM_DISABLE": "1", "HF_HUB_VERBOSITY": "error"}

@@ -12,7 +12,7 @@ import pytest
 import gg.cpu
 from float_formats import exact, rounded
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/guides/recipes.md").read_text(encoding="utf-8")
 
 
 def recipe(title, until="```"):

@@ -1,6 +1,7 @@
 # Sourced by each packaging check. Those run from the repository root, in a virtual environment.
 # Their one argument, if given, is the directory to make their scratch directory in.
 set -euo pipefail
+shopt -s globstar
 
 root=$PWD
 parent=${1:-${TMPDIR:-/tmp}}
@@ -32,7 +33,7 @@ extract_c_examples() {
          /^```c$/ {
              page = FILENAME; sub(/.*\//, "", page); sub(/\.md$/, "", page)
              file = "examples/" page "-" FNR ".c"
-         }' "$1/README.md" "$1"/docs/*.md
+         }' "$1/README.md" "$1"/docs/**/*.md
     compgen -G 'examples/*.c' >/dev/null || fail "found no C example in the manual"
 }
 

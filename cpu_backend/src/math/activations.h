@@ -1,4 +1,4 @@
-// The activations, a vector at a time. docs/accuracy.md has each one's worst error and its input.
+// The activations, a vector at a time. docs/reference/accuracy.md has their worst errors.
 #pragma once
 
 #include "math/exp2.h"

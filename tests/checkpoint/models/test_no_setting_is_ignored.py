@@ -219,7 +219,7 @@ def differences(source, result, aspects):
 
 
 def is_owned_up_to(aspect, key, folder, run, source, said):
-    """Whether the difference is one that docs/families.md lists, and a warning has named it."""
+    """Whether docs/reference/families.md lists the difference, and a warning has named it."""
     if aspect == "logits" and (window := re.search(r"sliding_window is (\d+), which", said)):
         within = int(window[1]) * source.model.config.vocab_size
         return is_close(run.output[:within], source.logits[:within])

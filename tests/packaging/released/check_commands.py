@@ -19,7 +19,7 @@ COMMAND = re.compile(r"^(?:\$ )?gg ((convert|inspect|diff) [^|:\n]+)(?:\|.*)?\n(
 
 def commands():
     """Each with the first line that the manual shows after it. Others read what convert wrote."""
-    pages = [RELEASE / "README.md", *sorted(RELEASE.glob("docs/*.md"))]
+    pages = [RELEASE / "README.md", *sorted(RELEASE.glob("docs/**/*.md"))]
     found = [match for page in pages for match in COMMAND.findall(page.read_text("utf-8"))]
     return sorted(found, key=lambda match: match[1] != "convert")
 
