@@ -5,7 +5,7 @@ source .ci/steps.sh
 
 readonly BUILD=$PWD/build
 readonly SCRATCH=${TMPDIR:-/tmp}/gg-ci # for what must happen outside the checkout
-readonly TORCH=torch==2.13.0
+declare -rx TORCH=torch==2.13.0
 export PATH=$BUILD/tools/bin:$PATH
 export DEBIAN_FRONTEND=noninteractive PIP_COMPILE=false PIP_PROGRESS_BAR=off
 unset GG_ISA GG_DISABLE_FEATURES

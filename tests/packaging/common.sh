@@ -37,10 +37,16 @@ extract_c_examples() {
     compgen -G 'examples/*.c' >/dev/null || fail "found no C example in the manual"
 }
 
-# check_installation ENVIRONMENT
+# check_installation ENVIRONMENT URL: gg came from there alone. Then it gets the extra `torch`.
 check_installation() {
     "$1/bin/pip" check
     "$1/bin/gg" info
     "$1/bin/python" -m gg info >/dev/null
     "$1/bin/gg" bench
+    ! "$1/bin/python" -c 'import gg.torch' 2>refusal || fail "torch came without its extra"
+    grep -q 'pip install' refusal || fail "import gg.torch doesn't say what to install: $(<refusal)"
+
+    "$1/bin/pip" install --quiet "gg-kernels[torch] @ $2" ${TORCH:+"$TORCH"}
+    "$1/bin/pip" check
+    "$1/bin/python" "$root/tests/packaging/use_extra.py"
 }

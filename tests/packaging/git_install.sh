@@ -3,4 +3,4 @@
 source "$(dirname "$0")/common.sh"
 
 new_environment user --no-cache-dir "git+file://$root"
-check_installation user
+check_installation user "git+file://$root"

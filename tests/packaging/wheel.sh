@@ -18,4 +18,4 @@ for file in py.typed base.pyi cpu.pyi include/gg/{base,cpu}.h lib/libgg_{base,cp
 done
 # A second copy of a library would have a chosen instruction set of its own.
 [[ $(find user -type f -name 'libgg_*' -size +1 | wc -l) == 2 ]] || fail "the wheel holds a library twice"
-check_installation user
+check_installation user "file://$scratch/$wheel"
