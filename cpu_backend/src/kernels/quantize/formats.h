@@ -97,8 +97,9 @@ struct BlockWriter {
         using Round = Rounding<Named>;
         for (int g = 0; g < kGroups; g++) {
             const Pair line = Round::line(tile.unit, {tile.scales[g], tile.offsets[g]});
-            encode_group(tile.group(g, kFormat.group), Round::grid(), Round::place(line),
-                         tile.codes + g * kFormat.group / 4);
+            const int first = g * kFormat.group;
+            encode_group(tile.values + first, kFormat.group, Round::grid(), Round::place(line),
+                         tile.codes + first / 4);
         }
         put_codes(out, tile.codes);
         put_scales(tile, out);
@@ -120,8 +121,7 @@ private:
         } else if constexpr (kFormat.has_factors()) {
             U32 factors[2 * kGroups / 4];
             const auto encode = [](const F32* multipliers, U32* words) {
-                encode_group({multipliers, nullptr, kGroups}, range_of(kFactors), Scaling{splat(1)},
-                             words);
+                encode_group(multipliers, kGroups, range_of(kFactors), Scaling{splat(1)}, words);
             };
             encode(tile.scales, factors);
             out.put_half(kFormat.scale.offset, tile.unit.scale);

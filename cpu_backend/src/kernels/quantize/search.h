@@ -232,9 +232,8 @@ GG_KERNEL inline Pair round_line(const Group& group, Integers grid, const Line& 
 
 // The codes of a group's values, four to a word.
 template <class Grid, class Place>
-GG_KERNEL void encode_group(const Group& group, Grid grid, Place place, U32* codes) {
-    const F32* const end = group.values + group.count;
-    for (const F32* v = group.values; v < end; v += 4) {
+GG_KERNEL void encode_group(const F32* values, int count, Grid grid, Place place, U32* codes) {
+    for (const F32* v = values; v < values + count; v += 4) {
         const auto code = [&](int i) { return grid.code(place(v[i])); };
         *codes++ =
             bit_or(bit_or(code(0), shl(code(1), 8)), bit_or(shl(code(2), 16), shl(code(3), 24)));
