@@ -13,7 +13,7 @@ from gg.torch._adoption import full_name
 from gg.torch._arrays import Array, as_array, as_tensor
 from gg.torch._operators import wants_gradient
 
-_LEAST_ROOM = 64  # tokens
+_USUAL_ROOM = 64  # tokens. A shorter cache only doubles, so that the proof of a step takes little.
 _LAYERS = [f"transformers.cache_utils.Dynamic{kind}Layer" for kind in ("", "SlidingWindow")]
 
 
@@ -23,7 +23,7 @@ class Room:
     def __init__(self, layer: Any) -> None:
         keys, values = as_array(layer.keys), as_array(layer.values)
         batch, heads, self._end, size = keys.shape
-        capacity = self._end + max(_LEAST_ROOM, self._end // 4)
+        capacity = self._end + max(min(_USUAL_ROOM, self._end + 1), self._end // 4)
         self._both = np.zeros((2, batch, heads, capacity, size), keys.dtype)
         self._both[0, :, :, : self._end], self._both[1, :, :, : self._end] = keys, values
         self._start = 0
