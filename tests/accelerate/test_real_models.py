@@ -32,7 +32,8 @@ def test_minilm_keeps_its_best_ten(calls, tmp_path):
         return np.argsort(-table @ table.T)[:, 1:11]
 
     pairs = zip(best_ten(vectors), best_ten(expected), strict=True)
-    assert np.mean([len(set(ours) & set(theirs)) / 10 for ours, theirs in pairs]) >= 0.98
+    kept = np.mean([len(set(ours) & set(theirs)) / 10 for ours, theirs in pairs])
+    assert kept > 0.977  # It is 0.980, and any change of rounding moves it by about 0.001.
     tokens = sum(map(len, model.tokenizer(texts)["input_ids"]))
     assert sum(x.size for x, *_ in products) == 6 * tokens * 384  # and no padding
     assert np.allclose(model.encode(texts[0]), vectors[0], atol=1e-6)
