@@ -185,9 +185,13 @@ def test_a_gradient_is_an_error(family):
 
 def test_a_cache_that_can_be_rolled_back_keeps_its_states():
     (model, fast), ids = pair("qwen3_5_moe_text"), batch([9])["input_ids"]
-    cache = cached(fast, ids[:, :4])[1]
-    for layer in cache.layers[:1]:
-        layer.activate_past_recording(3)
-    cached(fast, ids[:, 4:7].flip(1), cache)
-    cache.crop(-3)
-    assert_close(cached(fast, ids[:, 4:], cache)[0], model(ids).logits[:, 4:])
+
+    def after_a_roll_back(model):
+        cache = cached(model, ids[:, :4])[1]
+        record = cache.layers[0].activate_past_recording
+        record(*(3 for _ in inspect.signature(record).parameters))  # 5.20 takes no count
+        cached(model, ids[:, 4:7].flip(1), cache)
+        cache.crop(-3)
+        return cached(model, ids[:, 4:], cache)[0]
+
+    assert_close(after_a_roll_back(fast), after_a_roll_back(model))

@@ -18,6 +18,7 @@ from gg.checkpoint._formats import gguf_writer
 from gg.checkpoint._models.config import read_config
 from gg.checkpoint._models.loading import describe
 
+pytest.importorskip("torch")
 gg_torch = pytest.importorskip("gg.torch")
 
 IDS = list(range(3, 300, 7))  # more than any window holds

@@ -15,10 +15,12 @@ from llama_tools import tool
 from tiny_models import NEXT_ID, TEXT, logits, save_model
 
 import gg.checkpoint
-import gg.torch
 from gg.checkpoint._models.recipes import MIXES
 
 # ruff: noqa: F811
+
+pytest.importorskip("torch")
+gg_torch = pytest.importorskip("gg.torch")
 
 pytestmark = pytest.mark.full
 each_family = pytest.mark.parametrize("name", FAMILY)
@@ -100,7 +102,7 @@ def theirs(tmp_path_factory):
 def test_its_converters_file_loads_as_the_source(theirs, case):
     _, path, model = theirs(case)
     ids = list(range(3, 300, 3))
-    assert_close(logits(gg.torch.load(path, "float32"), ids), logits(model, ids), 5e-4)
+    assert_close(logits(gg_torch.load(path, "float32"), ids), logits(model, ids), 5e-4)
 
 
 def test_its_converter_repacks_to_the_same_bytes(theirs):
@@ -190,7 +192,7 @@ def test_a_real_model(name, loader, text, limit, tmp_path, llama_cpp):
     if loader == "AutoModelForCausalLM":  # a shift of all logits changes nothing
         errors -= errors.mean(-1, keepdims=True)
     assert_close(errors, 0, limit)
-    assert_close(logits(gg.torch.load(path), ids), expected, 1e-3)
+    assert_close(logits(gg_torch.load(path), ids), expected, 1e-3)
     path.unlink()
 
 
@@ -207,7 +209,7 @@ def test_a_real_reranker(name, between, tmp_path, llama_cpp):
     )
     expected, run = model(**pair).logits.numpy(), llama_cpp(path, f"Who paid?{between}{SENTENCE}")
     assert run.ids == pair.input_ids[0].tolist()
-    assert_close(gg.torch.load(path)(**pair).logits.numpy(), expected, 1e-4)
+    assert_close(gg_torch.load(path)(**pair).logits.numpy(), expected, 1e-4)
     if model.config.type_vocab_size > 1:  # llama.cpp gives every token the first type
         assert "its scores for pairs differ" in warnings
         expected = logits(model, run.ids)
