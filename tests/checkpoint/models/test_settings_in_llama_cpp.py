@@ -90,15 +90,18 @@ def test_the_folders_name_changes_nothing(tmp_path, llama_cpp, name):
     assert runs[0] == runs[1]
 
 
-def test_llama_cpp_stops_at_the_names_that_gg_leaves_to_it(tmp_path, llama_cpp):
-    from gg.checkpoint._models.vocabularies.special import _STOPS_BY_NAME as names
+@pytest.mark.parametrize("absent", ["<|end|>", "<|call|>", None])
+def test_llama_cpp_stops_at_the_names_that_gg_leaves_to_it(absent, tmp_path, llama_cpp):
+    from gg.checkpoint._models.vocabularies.special import _STOPS_BY_NAME
 
+    names = [name for name in _STOPS_BY_NAME if name != absent]
     folder, ids = tmp_path / "model", list(range(259, 259 + len(names)))
     folders.save_model(folder, vocab_size=280, eos_token_id=[*ids, 7, 8])
     folders.save_tokenizer(folder, added_tokens=list(map(folders.added_token, ids, names)))
     path, warnings = converted(folder)
-    assert llama_cpp(path, "a").stops == {*ids, 7, 8}
-    assert not any("stop" in warning for warning in warnings)
+    lost = set() if absent else {ids[names.index("<|end|>")]}  # as gpt-oss needs
+    assert llama_cpp(path, "a").stops == {*ids, 7, 8} - lost
+    assert any("stop" in warning for warning in warnings) == bool(lost)
 
 
 def test_a_newer_llama_cpp_keeps_the_spaces(tmp_path):

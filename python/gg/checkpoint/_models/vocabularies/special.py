@@ -52,6 +52,11 @@ def choose_ids(
             )
         others = [number for number in dict.fromkeys(stops) if number != ids["eos"]]
         entries |= _more_stops(others, tokens, files.warnings)
+        if tokens.ids.get("<|end|>") in stops and {"<|return|>", "<|call|>"} <= tokens.ids.keys():
+            files.warnings.append(
+                "llama.cpp never stops at <|end|> in a vocabulary with <|return|> and <|call|>. "
+                "Give it to the program that runs the file as a stop word"
+            )
     else:
         entries |= _separator(ends, len(tokens))
     entries |= {f"{_GGUF_ROLES[role]}_token_id": n for role, n in ids.items() if n is not None}
