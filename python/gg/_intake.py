@@ -21,6 +21,8 @@ _NUMBERS = -2  # dense floats, still to be rounded to the function's type
 _IEEE, _SATURATE, _RAISE = range(3)  # gg_overflow
 
 _SEQUENCES = (list, tuple, range)
+# The abstract class comes last: asking it takes more stack than a small thread has.
+_NUMBERS_OR_SEQUENCES = (*_SEQUENCES, float, int, numbers.Number)
 
 # What raw elements of each size may be. `np.save` turns bf16 and fp8 into such.
 _RAW_BITS = {
@@ -43,7 +45,7 @@ def as_array(
             f"{label} is a Dask array, which this would compute whole. "
             f"Call {name}.map_blocks(gg.cpu.{function}, ...) instead"
         )
-    if isinstance(value, (np.generic, numbers.Number, Quantized, *_SEQUENCES)):
+    if isinstance(value, (np.generic, Quantized, *_NUMBERS_OR_SEQUENCES)):
         if to_write:
             raise TypeError(f"{label} is a {type(value).__name__}; expected an array to write to")
         if isinstance(value, np.generic):
@@ -104,7 +106,7 @@ def torch_exchange(kind: type) -> object:
 def is_number(value: object) -> bool:
     if isinstance(value, np.generic):
         return value.dtype.kind in "biuf" or value.dtype.name in ML_DTYPES
-    return isinstance(value, numbers.Real)
+    return isinstance(value, (float, int, numbers.Real))
 
 
 def as_double(
@@ -170,7 +172,7 @@ def _as_floats(
 
 def as_ids(value: Any, function: str, owner: str, count: int, what: str) -> NDArray[Any]:
     """`owner` is the argument that they index, which has `count` of `what`."""
-    if not isinstance(value, (numbers.Number, *_SEQUENCES)):
+    if not isinstance(value, _NUMBERS_OR_SEQUENCES):
         array, meaning = as_array(value, function, "ids", False, False)
         if meaning != _AS_ITS_DTYPE:
             raise TypeError(f"{function}: ids holds floats; expected an integer type")

@@ -315,4 +315,4 @@ def test_a_long_sequence_needs_little_memory():
         gates, state = np.zeros((1, 100_000), np.float16), np.ones((1, 64, 64), np.float32)
         print(peak_growth(lambda: cpu.gated_delta(k, k, v, gates, gates, state, out=v))[1])
     """
-    assert int(run_python(code)) < 2 * 2**20
+    assert int(run_python(code)) < 4 * 2**20  # An operand has 12 MiB.

@@ -156,7 +156,7 @@ def test_every_instruction_set_gives_the_same_bytes_and_zeros_for_zeros(name, ex
 def test_the_largest_value_is_reached_and_the_next_refused(name, sign):
     x = np.full((2, 256), sign * LARGEST[name], np.float32)
     np.testing.assert_array_equal(round_trip(x, name), x)
-    x[1, 200] = np.nextafter(x[0, 0], 2 * x[0, 0])
+    x[1, 200] = np.nextafter(x[0, 0], x[0, 0] + x[0, 0])
     with pytest.raises(OverflowError, match=rf"x\[1, 200\] is .*{name}.*ends at {LARGEST[name]}"):
         cpu.quantize(x, name)
 
