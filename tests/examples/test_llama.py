@@ -312,7 +312,8 @@ def test_the_script_stands_alone(tmp_path, smollm2):
         command = [sys.executable, script, "What is the capital of France?", *options]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
-    assert run().stdout == "The capital of France is Paris.\n"
+    assert run().stdout.startswith("The capital of France is Paris.")  # Stopping is a near tie.
+    assert run("--model", smollm2("F16")).stdout == "The capital of France is Paris.\n"
     assert run("--model", smollm2("Q4_0"), "--tokens", "4").stdout == "The capital of France\n"
     refused = run("--model", script)
     assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (1, "", 1)

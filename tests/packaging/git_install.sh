@@ -2,5 +2,6 @@
 # Installs the last commit by its git URL, and uses it in a new environment.
 source "$(dirname "$0")/common.sh"
 
-new_environment user --no-cache-dir "git+file://$root"
-check_installation user "git+file://$root"
+url=git+file://localhost$root # After a name, an older pip takes only a URL with a host.
+new_environment user --no-cache-dir "$url"
+check_installation user "$url"

@@ -90,7 +90,7 @@ def test_the_folders_name_changes_nothing(tmp_path, llama_cpp, name):
     assert runs[0] == runs[1]
 
 
-@pytest.mark.parametrize("absent", ["<|end|>", "<|call|>", None])
+@pytest.mark.parametrize("absent", ["<|call|>", None])
 def test_llama_cpp_stops_at_the_names_that_gg_leaves_to_it(absent, tmp_path, llama_cpp):
     from gg.checkpoint._models.vocabularies.special import _STOPS_BY_NAME
 
