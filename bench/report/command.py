@@ -19,7 +19,7 @@ MARKED_PAGES = (
     "docs/guides/calibration.md",
 )
 # The machine that the guide is about. The full tables show every results file.
-MAIN_MACHINE = "zen5"
+MAIN_MACHINE = "zen3"
 
 
 def _sweeps(document: records.Document) -> dict[str, list[records.Result]]:

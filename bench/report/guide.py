@@ -12,18 +12,18 @@ _HEADLINE = {
     "activation/gelu/64K": "`gelu`, 64K values",
     "quantize/Q4_K/GPT2-768x768": "`quantize` to Q4_K, 768 × 768",
     "packed-int8/Q4_0/512x4096x4096": "`linear`, 512 rows, packed Q4_0 of 4096 × 4096",
-    "packed-int8/Q4_K/512x4096x4096": "the same in Q4_K",
-    "packed-bf16/bf16/512x4096x4096": "the same in bf16",
     "attention/causal-fp32/12x2048x64": "causal `attention`, 12 heads, 2,048 tokens",
     "search/fp16/64": "`search`, 64 queries on 1,000,000 × 384 in fp16",
-    "smollm2/pp512-Q4_0/1 thread": "SmolLM2-135M in Q4_0, reading 512 tokens",
-    "smollm2/tg128-Q4_0/1 thread": "the same, writing 128",
+    "torch-Q8_0/MiniLM-32x128/1 thread": "`gg.torch` on MiniLM, 32 texts of 128 tokens",
+    "torch-Q8_0/bert-base-4x128/1 thread": "`gg.torch` on BERT, 4 texts of 128 tokens",
+    "4b-widths/pp512-Q4_K_M/2 threads": "two cores: 4 layers of a 4B model in Q4_K_M, 512 tokens in",
+    "4b-widths/tg128-Q4_K_M/2 threads": "the same, 128 tokens out",
 }
 
 
 def _headline(document: Document) -> str:
-    results = [*document["rows"], *document.get("smollm2", [])]
-    ran = {result["id"]: result for result in results if result["timings"]}
+    groups = ("rows", *(id.partition("/")[0] for id in _HEADLINE))
+    ran = {r["id"]: r for group in groups for r in document.get(group, []) if r["timings"]}
     rows = [tables.headline_row(label, ran[id]) for id, label in _HEADLINE.items() if id in ran]
     if not rows:
         return NOT_MEASURED

@@ -67,8 +67,7 @@ SECTIONS = (
         "context. Both sides run the same file with an fp16 cache, each in its own process on the "
         "same cores. llama.cpp has flash attention and repacking on. gg packs quantised files for "
         '`"int8"`, F16 for `"float32"` and BF16 for `"bf16"`. Peak memory is resident memory over '
-        "both tests, with the file's mapped pages and Python itself. Where gg is held to AVX2, "
-        "llama.cpp is built for AVX2 without VNNI.",
+        "both tests, with the file's mapped pages and Python itself.",
     ),
     Section(
         "llama3-8b",
