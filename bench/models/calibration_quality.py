@@ -1,6 +1,6 @@
 """The KL divergence of SmolLM2's files from its F16 file, as llama.cpp runs them.
 
-It needs llama-quantize and llama-imatrix on PATH, and takes about an hour on two
+It needs llama-quantize and llama-imatrix on PATH, and takes about 45 minutes on two
 cores. Files and figures are kept in the folder, so a second run makes only what was deleted.
 """
 
@@ -39,7 +39,7 @@ from bench.report.calibration_tables import (
 _MIXES = ("Q4_0", "Q4_K_M")
 _FILES = [
     *((maker, mix) for maker in (PLAIN, IMATRIX, GG, CALIBRATED, BITS) for mix in _MIXES),
-    *((maker, mix) for maker in (IMATRIX, GG, CALIBRATED) for mix in ("IQ4_NL", "Q8_0")),
+    *((maker, "IQ4_NL") for maker in (IMATRIX, CALIBRATED)),
 ]
 
 

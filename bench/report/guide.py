@@ -16,7 +16,7 @@ _HEADLINE = {
     "search/fp16/64": "`search`, 64 queries on 1,000,000 × 384 in fp16",
     "torch-Q8_0/MiniLM-32x128/1 thread": "`gg.torch` on MiniLM, 32 texts of 128 tokens",
     "torch-Q8_0/bert-base-4x128/1 thread": "`gg.torch` on BERT, 4 texts of 128 tokens",
-    "4b-widths/pp512-Q4_K_M/2 threads": "two cores: 4 layers of a 4B model in Q4_K_M, 512 tokens in",
+    "4b-widths/pp512-Q4_K_M/2 threads": "two cores: 4 layers of a 4B Llama, Q4_K_M, 512 tokens in",
     "4b-widths/tg128-Q4_K_M/2 threads": "the same, 128 tokens out",
 }
 
