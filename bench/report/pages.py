@@ -47,8 +47,17 @@ def _section(section: Section, machines: Machines, module: ModuleType) -> Iterat
         yield NOT_MEASURED
 
 
+def _races_of(document: Document, module: ModuleType) -> list[Result]:
+    """Those of whole models, which are stored by their group."""
+    records = (document.get(section.group, []) for section in module.SECTIONS)
+    return [each for record in records for each in record if "timings" in each]
+
+
 def _shortfalls(machines: Machines, module: ModuleType) -> Iterator[str]:
-    measured = {name: rows_of(document, module) for name, document in machines.items()}
+    measured = {
+        name: rows_of(document, module) + _races_of(document, module)
+        for name, document in machines.items()
+    }
     results = [result for rows in measured.values() for result in rows]
     if not results:
         return

@@ -136,6 +136,13 @@ def test_machines_stand_side_by_side_and_a_lost_row_is_published_even_if_its_tar
     ]
 
 
+def test_a_lost_race_of_whole_models_is_published_too():
+    race = made_up_result(2, "torch", torch=0.5) | {"id": "torch-Q8_0/BERT/1 thread"}
+    machine = {"machine": records.this_machine(), "rows": [], "torch-Q8_0": [race]}
+    page = pages.pages({"a": machine})["whole_torch.md"]
+    assert "| a | `torch-Q8_0/BERT/1 thread` | torch | 0.500×" in page
+
+
 def test_fill_replaces_only_between_markers():
     page = "a <!-- bench:x -->old<!-- /bench:x --> b"
     assert markdown.fill(page, {"x": "new"}) == "a <!-- bench:x -->\n\nnew\n\n<!-- /bench:x --> b"
