@@ -82,6 +82,7 @@ def _takes_a_room(kind: Any) -> bool:
         ours.update(*first), theirs.update(*first)
         room = Room(ours)
         for new in others:
+            room = room if room.continues(ours) else Room(ours)
             given, expected = room.appended(*as_array(new)), theirs.update(*new)
             room.advance(ours)
             if not (
