@@ -20,6 +20,8 @@ _DECODER |= {"bos_token_id": 1, "eos_token_id": None, "pad_token_id": 0}
 _EXPERTS = {"num_experts_per_tok": 2}
 _QWEN_EXPERTS = _EXPERTS | {"num_experts": 4, "moe_intermediate_size": 32}
 _WINDOWS = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
+# Older releases default to "sdpa", which ignores the cap.
+_CAP = {"attn_logit_softcapping": 1.5, "attn_implementation": "eager"}
 _QWEN3_5 = _DECODER | {"layer_types": ["linear_attention", "full_attention"]}
 _QWEN3_5 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
 _QWEN3_5 |= {"linear_key_head_dim": 8, "linear_value_head_dim": 16}
@@ -40,7 +42,7 @@ _SETTINGS = {
     "gpt_oss": _DECODER | _EXPERTS | _WINDOWS | {"num_local_experts": 4},
     "phi3": _DECODER | {"partial_rotary_factor": 0.75, "sliding_window": 5},
     "smollm3": _DECODER | {"no_rope_layer_interval": 2},
-    "gemma2": _DECODER | _WINDOWS | {"attn_logit_softcapping": 1.5, "query_pre_attn_scalar": 4},
+    "gemma2": _DECODER | _WINDOWS | _CAP | {"query_pre_attn_scalar": 4},
     "gemma3_text": _DECODER | _WINDOWS | {"query_pre_attn_scalar": 9},
     "gemma4_text": _GEMMA4 | _GEMMA4_EXTRAS | {"moe_intermediate_size": 32},
     "gemma4_unified_text": _GEMMA4,

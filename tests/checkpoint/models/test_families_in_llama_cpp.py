@@ -186,7 +186,8 @@ def test_a_real_model(name, loader, text, limit, tmp_path, llama_cpp):
         llama_cpp(path, text),
         transformers.AutoTokenizer.from_pretrained(folder)(text).input_ids,
     )
-    expected = logits(getattr(transformers, loader).from_pretrained(folder), ids)
+    # In float32, torch's own logits of GPT-2 are off by more than 1e-3 on some CPUs.
+    expected = logits(getattr(transformers, loader).from_pretrained(folder).double(), ids)
     assert run.ids == ids
     errors = (run.output - expected).reshape(len(ids), -1)
     if loader == "AutoModelForCausalLM":  # a shift of all logits changes nothing
