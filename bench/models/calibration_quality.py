@@ -1,6 +1,6 @@
 """The KL divergence of SmolLM2's files from its F16 file, as llama.cpp runs them.
 
-It needs llama-quantize and llama-imatrix on PATH, and takes about 45 minutes on two
+It needs llama-quantize and llama-imatrix on PATH, and takes about an hour on two
 cores. Files and figures are kept in the folder, so a second run makes only what was deleted.
 """
 
@@ -33,6 +33,7 @@ from bench.report.calibration_tables import (
     PLAIN,
     RECORD,
     FileQuality,
+    latest,
     quality_table,
 )
 
@@ -40,6 +41,7 @@ _MIXES = ("Q4_0", "Q4_K_M")
 _FILES = [
     *((maker, mix) for maker in (PLAIN, IMATRIX, GG, CALIBRATED, BITS) for mix in _MIXES),
     *((maker, "IQ4_NL") for maker in (IMATRIX, CALIBRATED)),
+    *((maker, mix) for mix in ("Q2_K", "Q8_0") for maker in (GG, CALIBRATED)),
 ]
 
 
@@ -163,4 +165,4 @@ def run(args: argparse.Namespace) -> None:
     files = [workshop.quality(*file) for file in _FILES if re.search(args.pattern, " ".join(file))]
     terminal.console.print(Markdown(quality_table(files)))
     if args.json:
-        records.save(args.json, document | {RECORD: files})
+        records.save(args.json, document | {RECORD: latest([*document.get(RECORD, []), *files])})

@@ -1,6 +1,6 @@
 """The divergence of whole files, by who made them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
 from bench.report.markdown import table
@@ -21,9 +21,14 @@ class FileQuality(TypedDict):
     kinds: dict[str, float]
 
 
+def latest(files: Iterable[FileQuality]) -> list[FileQuality]:
+    """The last figures for each maker and mix."""
+    return list({(file["maker"], file["mix"]): file for file in files}.values())
+
+
 def measured(machines: Machines) -> list[FileQuality]:
-    """From the first machine that has them, since quality hardly depends on that."""
-    return next((each[RECORD] for each in machines.values() if RECORD in each), [])
+    """From all the machines together, since quality hardly depends on the CPU."""
+    return latest(file for each in machines.values() for file in each.get(RECORD, []))
 
 
 def quality_table(files: Sequence[FileQuality]) -> str:
