@@ -55,17 +55,17 @@ def _files(results: list[Result]) -> str:
 
 
 def sections(machines: Machines) -> dict[str, str]:
-    def section(group: str, render: Callable[[list[Result]], str]) -> str:
-        """Each row comes from the first machine that has it."""
+    def section(group: str, render: Callable[[list[Result]], str], *, once: bool = True) -> str:
+        """With `once`, each row comes from the first machine that has it."""
         parts, shown = [], set[str]()
         for document in machines.values():
             if results := [each for each in document.get(group, []) if each["id"] not in shown]:
                 parts.append(f"{render(results)}\n\nOn {hardware(document)}.")
-                shown |= {each["id"] for each in results}
+                shown |= {each["id"] for each in results if once}
         return "\n\n".join(parts) or NOT_MEASURED
 
     return {
         "torch-formats": section("torch-formats", _formats),
-        "torch-models": section("torch-Q8_0", _models),
+        "torch-models": section("torch-Q8_0", _models, once=False),
         "torch-files": section("torch-gguf", _files),
     }
